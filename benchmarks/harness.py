@@ -1,0 +1,109 @@
+"""Time each contender in a process of its own, under a memory cap, and check every answer."""
+
+import multiprocessing
+import resource
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+MEMORY_CAP = 20 * 2**30
+SECONDS = 1.5  # spent on repeats of one contender
+OURS = "plumbfit"
+
+
+@dataclass
+class Case:
+    """`make()` gives the data. Each contender takes them and gives the function to be timed."""
+
+    name: str
+    make: Callable
+    contenders: dict[str, Callable]
+    target: float
+    truth: Callable | None = None  # of the data; without it, the peers' answers are the check
+    digits: float = 9  # that plumbfit's answer must have
+    context: dict[str, Callable] = field(default_factory=dict)  # shown, but not the one to beat
+
+
+def best_time(run):
+    answer = run()  # loads libraries and kernels
+    times, began = [], time.perf_counter()
+    while not times or time.perf_counter() - began < SECONDS or (len(times) < 3 and min(times) < 3):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return min(times), answer
+
+
+def _child(case, prepare, pipe):
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    warnings.simplefilter("ignore")
+    try:
+        pipe.send(prepare(case.make()))
+    except (MemoryError, ImportError, FileNotFoundError) as error:
+        pipe.send(f"{type(error).__name__}: {error}"[:60])
+
+
+def in_process(case, prepare):
+    # The parent has run no threads, so forking is safe; each child makes the data anew.
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_child, args=(case, prepare, theirs))
+    process.start()
+    theirs.close()
+    try:
+        return ours.recv()
+    except EOFError:
+        return "failed"
+    finally:
+        process.join()
+
+
+def timed(prepare):
+    def measure(data):
+        run = prepare(data)
+        return run if isinstance(run, tuple) else best_time(run)  # a tuple was timed elsewhere
+
+    return measure
+
+
+def digits_of(answer, truth):
+    answer, truth = np.ravel(answer).astype(float), np.ravel(truth).astype(float)
+    return -np.log10(np.linalg.norm(answer - truth) / np.linalg.norm(truth) + 1e-16)
+
+
+def show(seconds):
+    return f"{seconds * 1e3:,.{0 if seconds > 0.1 else 1 if seconds > 0.002 else 3}f}"
+
+
+def run(cases):
+    """Print a Markdown table of the cases whose names hold one of the command's arguments."""
+    print("| Input | plumbfit, ms | Peers, ms (correct digits) | Ratio | Target |\n|---|--:|---|--:|--:|")
+    wrong = []
+    for case in cases:
+        if sys.argv[1:] and not any(word in case.name for word in sys.argv[1:]):
+            continue
+        everyone = case.contenders | case.context
+        results = {name: in_process(case, timed(prepare)) for name, prepare in everyone.items()}
+        failed = {name: why for name, why in results.items() if isinstance(why, str)}
+        if OURS in failed:
+            sys.exit(f"{case.name}: {failed[OURS]}")
+        seconds, answer = results.pop(OURS)
+        peers = {name: result for name, result in results.items() if name not in failed}
+        truths = [in_process(case, case.truth)] if case.truth else [a for _, a in peers.values()]
+        truths = [truth for truth in truths if truth is not None]
+        if max(digits_of(answer, truth) for truth in truths) < case.digits:
+            wrong.append(case.name)
+        cells = [
+            f"{name} {show(time)}"
+            + ("" if found is None else f" ({digits_of(found, truths[0] if case.truth else answer):.0f})")
+            for name, (time, found) in sorted(peers.items(), key=lambda item: item[1][0])
+        ] + [f"{name}: {why}" for name, why in failed.items()]
+        ratio = min(time for name, (time, _) in peers.items() if name in case.contenders) / seconds
+        verdict = f"{case.target:.2g}" + ("" if ratio >= case.target else " missed")
+        print(f"| {case.name} | {show(seconds)} | {'; '.join(cells)} | {ratio:.2f} | {verdict} |", flush=True)
+    if wrong:
+        sys.exit(f"Wrong answers: {', '.join(wrong)}")

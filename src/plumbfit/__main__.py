@@ -1,0 +1,3 @@
+from plumbfit.cli import main
+
+main()

@@ -1,0 +1,67 @@
+"""Arguments and options that several commands share."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from plumbfit.errors import OptionError, printable
+from plumbfit.sources.options import ReadOptions
+
+Data = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="CSV or other text (also gzipped), Parquet, Arrow, JSON Lines or xlsx; - is standard input.",
+    ),
+]
+Formula = Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ a + log(b) + group".')]
+Sheet = Annotated[
+    str | None, Option(metavar="NAME", help="The sheet of a workbook, or its number from 0.")
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="For text that is not UTF-8, UTF-16 or Windows-1252.")
+]
+Delimiter = Annotated[
+    str | None, Option(metavar="CHAR", help="What separates cells; tab for a tab.")
+]
+Decimal = Annotated[
+    str | None, Option(metavar="CHAR", help="The decimal mark: a point or a comma.")
+]
+NaValues = Annotated[
+    list[str] | None,
+    Option(
+        metavar="TEXT",
+        help='One more mark for a missing value; may be repeated. "" drops the usual ones.',
+    ),
+]
+Dayfirst = Annotated[
+    bool | None, Option("--dayfirst/--monthfirst", help="How to read a date such as 01/02/2024.")
+]
+Columns = Annotated[
+    str | None, Option(metavar="A,B,...", help="Names for all of the file's columns, in order.")
+]
+
+
+def reading(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The library's keywords for the reading options among a command's arguments."""
+    given = {field.name: arguments[field.name] for field in dataclasses.fields(ReadOptions)}
+    if given["delimiter"] in ("tab", "\\t"):
+        given["delimiter"] = "\t"
+    if given["columns"] is not None:
+        given["columns"] = [name.strip() for name in given["columns"].split(",")]
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def refuse_overwriting(output: str | None, *inputs: str) -> None:
+    if output is None or not os.path.isfile(target := os.path.expanduser(output)):
+        return
+    for path in inputs:
+        source = 0 if path == "-" else os.path.expanduser(path)  # standard input may be that file
+        if os.path.exists(source) and os.path.samestat(os.stat(source), os.stat(target)):
+            raise OptionError(
+                f"{printable(output)} is an input of this command. Write to another file."
+            )

@@ -1,0 +1,77 @@
+"""What commands print: messages in the command line's terms, JSON, and progress."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import re
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+_QUIET_SECONDS = 0.5
+_KEYWORD = re.compile(
+    r"(?<![\w'`])(collinear|missing|solver|encoding|delimiter|decimal|na_values|dayfirst|columns|sheet|intercept)"
+    r"""=(\[.*?\]|"[^"]*"|'[^']*'|\w+)"""
+)
+_SWITCHES = {
+    "dayfirst=True": "--dayfirst",
+    "dayfirst=False": "--monthfirst",
+    "intercept=True": "--intercept",
+}
+
+
+def as_flags(message: str) -> str:
+    """The library's `decimal=","` becomes `--decimal ","`, so that a remedy can be pasted."""
+
+    def flag(match: re.Match[str]) -> str:
+        name, value = match[1], match[2].strip("[]")
+        if name == "columns":
+            value = re.sub(r'[" ]', "", value)
+        elif re.fullmatch(r'"[\w-]+"', value):
+            value = value[1:-1]
+        return _SWITCHES.get(match[0], f"--{name.replace('_', '-')} {value}")
+
+    return _KEYWORD.sub(flag, message)
+
+
+def print_json(content: dict[str, Any]) -> None:
+    """Strict JSON, in which a number that is not finite is null."""
+
+    def plain(value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(plain(content), indent=2, allow_nan=False))
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[None]:
+    """Shown in a terminal, once reading has gone on for a moment."""
+    from plumbfit.sources.progress import watcher
+
+    began, bar, passes = time.monotonic(), None, 1
+
+    def watch(share: float | None) -> None:
+        nonlocal bar, passes
+        if bar is None and time.monotonic() - began > _QUIET_SECONDS and share != 1:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            stack.enter_context(bar).add_task("Reading", total=None)
+        if bar is not None and share is not None:
+            label = "Reading" if passes == 1 else f"Reading, pass {passes}"
+            bar.update(bar.task_ids[0], description=label, total=1, completed=share)
+        passes += share == 1
+
+    with contextlib.ExitStack() as stack:
+        if sys.stderr.isatty():
+            stack.callback(watcher.reset, watcher.set(watch))
+        yield

@@ -1,0 +1,242 @@
+"""The design of a formula."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+import operator
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from plumbfit.design import levels as leveling
+from plumbfit.design import syntax
+from plumbfit.design.base import Design
+from plumbfit.design.coding import code_terms
+from plumbfit.design.expressions import Calls, Evaluator
+from plumbfit.design.formula import Formula
+from plumbfit.design.layout import Group, Layout
+from plumbfit.design.levels import UNSEEN, Levels
+from plumbfit.errors import DataError, listing, quoted, suggestion
+from plumbfit.kernels.block import MISSING, NO_COLUMN, Block, Coded
+from plumbfit.kernels.doubled import Array, Doubled, Indices, nearest
+from plumbfit.sources.base import Batch, Categories, Want
+
+# For each factor, the labels met, with their rank if the user has ordered them.
+Seen: TypeAlias = dict[str, dict[Hashable, int | None]]
+
+
+def checked_calls(formula: Formula, functions: Mapping[str, Callable[..., Any]]) -> Calls:
+    calls = Calls(formula.text, functions)
+    calls.check(formula.response)
+    for node in (*formula.variables.values(), *formula.offsets):
+        calls.check(node, whole_term=True)
+    return calls
+
+
+def wanted_columns(nodes: Sequence[ast.expr]) -> dict[str, Want]:
+    """A column that only ever stands alone in C(...) is read as labels."""
+    wants: dict[str, Want] = {}
+    for node in nodes:
+        is_factor = isinstance(node, ast.Call) and syntax.function_name(node) == "C"
+        if is_factor and isinstance(node.args[0], ast.Name):  # type: ignore[attr-defined]
+            wants.setdefault(syntax.column_name(node.args[0]), Want.LABELS)  # type: ignore[attr-defined]
+        else:
+            wants |= dict.fromkeys(syntax.columns_in(node), Want.ANY)
+    return wants
+
+
+class FormulaDesign(Design):
+    """Open until `with_levels` is called: each block then has the levels of its own rows."""
+
+    def __init__(
+        self, formula: Formula, calls: Calls, label_columns: Collection[Hashable], intercept: bool
+    ) -> None:
+        """`calls` have learned their state. `label_columns` are those that hold labels."""
+        self.formula, self.calls, self.intercept = formula, calls, intercept
+        self.label_columns = [str(name) for name in label_columns]
+        self.response = calls.label(formula.response)
+        self.factors = [
+            name
+            for name, node in formula.variables.items()
+            if syntax.function_name(node) == "C" or name in label_columns
+        ]
+        self._suffixes = {
+            name: calls.suffixes(node)
+            for name, node in formula.variables.items()
+            if name not in self.factors
+        }
+        self._pieces = code_terms(formula.terms, self.factors, intercept)
+        self.levels: dict[str, Levels] = {}
+        self.is_open = bool(self.factors)
+        one_each = {name: [0] for name in self.factors}
+        self._adopt(Layout(self._pieces, self._suffixes, one_each, None))
+
+    def _adopt(self, layout: Layout) -> None:
+        self._layout, self.width = layout, layout.width
+        variables = self.formula.variables
+        rounded = np.zeros(self.width, dtype=np.bool_)
+        rounded[-1] = bool(self.formula.offsets) or type(self.formula.response) is not ast.Name
+        for term, span in zip(self.formula.terms, layout.spans, strict=True):
+            numeric = [variables[name] for name in term if name not in self.factors]
+            rounded[span] = len(numeric) > 1 or any(type(node) is not ast.Name for node in numeric)
+        self.copies = bool(rounded.any())
+        self.rounded = rounded if self.copies else None
+
+    def with_levels(self, levels: Mapping[str, Sequence[Hashable]]) -> FormulaDesign:
+        design = copy.copy(self)
+        references = self.calls.references
+        design.levels = {
+            name: Levels(name, levels[name], references.get(name)) for name in self.factors
+        }
+        design.is_open = False
+        first = {name: found.reference for name, found in design.levels.items()}
+        design._adopt(Layout(self._pieces, self._suffixes, levels, first))
+        return design
+
+    @property
+    def labels(self) -> tuple[Hashable, ...]:
+        """Of the terms, as in the moments that the open design gathered."""
+        return tuple(self._layout.keys)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return ["Intercept", *self._layout.names()]
+
+    @property
+    def terms(self) -> dict[str, Sequence[int]]:
+        return dict(zip(map(":".join, self.formula.terms), self._layout.spans, strict=True))
+
+    def wants(self, response: bool) -> dict[str, Want]:
+        nodes = [*self.formula.variables.values(), *self.formula.offsets]
+        names = wanted_columns([self.formula.response, *nodes] if response else nodes)
+        return {name: Want.LABELS if name in self.label_columns else Want.NUMBERS for name in names}
+
+    def encode(self, batch: Batch, exact: bool = False, response: bool = True) -> Block:
+        evaluator = Evaluator(self.calls, batch.columns, exact)
+        variables = self.formula.variables
+        columns = {name: evaluator.columns(variables[name]) for name in self._suffixes}
+        categories = self._categories(batch)
+        layout = self._layout
+        if self.is_open:
+            if batch.rows.start == 0:
+                for name, column in categories.items():
+                    leveling.refuse_id(name, column)
+            labels = {name: column.labels for name, column in categories.items()}
+            layout = Layout(self._pieces, self._suffixes, labels, None)
+
+        dense, at, coded = [], [], []
+        cells: dict[Any, Indices] = {}
+        for group in layout.groups:
+            values = _product([columns[name][j] for name, j in group.numeric], exact)
+            if not group.factors:
+                dense.append(values)
+                at.append(group.start)
+                continue
+            if group.factors not in cells:
+                cells[group.factors] = self._cells(group, categories)
+            offsets = cells[group.factors]
+            positions = np.where(offsets < 0, offsets, offsets + group.start)
+            low = values.lo if isinstance(values, Doubled) else None
+            coded.append(Coded(positions, nearest(values), low))
+        if response:
+            target = evaluator.columns(self.formula.response)[0]
+            if self.formula.offsets:
+                target = evaluator.operand(self.formula.response) - self.offset(batch, exact)
+            dense.append(target)
+            at.append(layout.width - 1)
+        return Block(
+            len(batch.rows),
+            layout.width - (not response),
+            [nearest(values) for values in dense],
+            at=np.array(at, dtype=np.intp) if coded else None,
+            lows=[(j, values.lo) for j, values in enumerate(dense) if isinstance(values, Doubled)],
+            coded=coded,
+            labels=tuple(layout.keys) if self.is_open else (),
+        )
+
+    def offset(self, batch: Batch, exact: bool = False) -> Any:
+        if not self.formula.offsets:
+            return None
+        evaluator = Evaluator(self.calls, batch.columns, exact)
+        return functools.reduce(operator.add, map(evaluator.operand, self.formula.offsets))
+
+    def _categories(self, batch: Batch) -> dict[str, Categories]:
+        evaluator = Evaluator(self.calls, batch.columns)
+        return {name: evaluator.categories(self.formula.variables[name]) for name in self.factors}
+
+    def _cells(self, group: Group, categories: Mapping[str, Categories]) -> Indices:
+        """For each row, how far its column lies from the group's start."""
+        tables = []
+        for name, reduced, stride in group.factors:
+            column = categories[name]
+            if self.is_open:
+                numbers = np.append(np.arange(len(column.labels)), MISSING)
+            else:
+                numbers = self.levels[name].numbers(column)
+            table = np.where(numbers < 0, MISSING, numbers * stride).astype(np.int32)
+            if reduced:
+                table[numbers == self.levels[name].reference] = NO_COLUMN
+                table[numbers > self.levels[name].reference] -= stride
+            tables.append(table.take(column.codes))
+        if len(tables) == 1:
+            return tables[0]
+        worst = functools.reduce(np.minimum, tables)
+        return np.where(worst < 0, worst, functools.reduce(np.add, tables))
+
+    def seen(self, batch: Batch, skipped: Indices) -> Seen:
+        return {
+            name: {
+                column.labels[code]: code if column.ordered else None
+                for code in np.flatnonzero(column.counts() - column[skipped].counts()).tolist()
+            }
+            for name, column in self._categories(batch).items()
+        }
+
+    def refuse_unseen(self, batch: Batch, rows: Indices) -> None:
+        for name, column in self._categories(batch).items():
+            unseen = rows[self.levels[name].numbers(column)[column.codes[rows]] == UNSEEN]
+            if len(unseen):
+                label = column.labels[column.codes[unseen[0]]]
+                raise DataError(
+                    f"{name} has the level {quoted(label)} in {batch.place(unseen[0])}, which was "
+                    f"not in the fit. {suggestion(label, self.levels[name].labels)} "
+                    "Correct the row, leave it out, or fit again with that level."
+                )
+
+    def explain(self, batch: Batch, index: int) -> str:
+        row = {key: column[index : index + 1] for key, column in batch.columns.items()}
+        evaluator = Evaluator(self.calls, row)
+        formula = self.formula
+        for root in (formula.response, *formula.variables.values(), *formula.offsets):
+            names = syntax.columns_in(root)
+            if not all(name in row for name in names):
+                continue
+            # Going from the leaves up finds the step that left its domain.
+            for node in reversed(list(ast.walk(root))):
+                is_step = (
+                    isinstance(node, ast.BinOp | ast.Call) and syntax.function_name(node) != "C"
+                )
+                if is_step and not np.isfinite(evaluator.columns(node)).all():  # type: ignore[arg-type]
+                    inputs = [
+                        f"{name} is {row[name][0]:g}"
+                        for name in dict.fromkeys(syntax.columns_in(node))
+                        if name not in self.label_columns
+                    ]
+                    return (
+                        f"{ast.unparse(node)} has no finite value in {batch.place(index)}"
+                        f"{', where ' if inputs else ''}{listing(inputs)}. Correct or leave out "
+                        "such rows, or use a transform that is defined there."
+                    )
+        return super().explain(batch, index)
+
+
+def _product(factors: list[Any], exact: bool) -> Any:
+    if len(factors) < 2:
+        return factors[0] if factors else None
+    first: Array | Doubled = factors[0]
+    if not isinstance(first, Doubled):
+        first = first.astype(np.float64, copy=False)
+    return functools.reduce(operator.mul, factors[1:], Doubled.of(first) if exact else first)

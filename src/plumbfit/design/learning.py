@@ -1,0 +1,99 @@
+"""Learn what a formula's functions need from the data (means, knots), on the complete rows."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from plumbfit.design.bases import BasisError
+from plumbfit.design.expressions import Calls, Evaluator
+from plumbfit.design.screening import complete_rows
+from plumbfit.errors import DataError
+from plumbfit.sources.base import Batch, Source
+
+
+def learn(
+    calls: Calls, source: Source, weights: tuple[Hashable, ...], counts: Hashable = None
+) -> None:
+    """Fill `calls.states`. Functions that do not wait for one another share their passes.
+
+    `counts` is the column that says how often each row occurs.
+    """
+    waiting = [node for node in calls.order if node in calls.own or calls.bases[node].state_size]
+    while waiting:
+        ready = {
+            calls.label(node): node
+            for node in waiting
+            if not any(inner is not node and inner in waiting for inner in ast.walk(node))
+        }
+        for label, node in ready.items():
+            if node in calls.own:
+                calls.states[label] = [_try_out(calls, node, source)]
+        plans = {node: calls.bases[node].learn() for node in ready.values() if node in calls.bases}
+        results: dict[ast.Call, Any] = dict.fromkeys(plans)
+        while True:
+            steps = {}
+            for node, result in results.items():
+                try:
+                    steps[node] = plans[node].send(result)
+                except StopIteration as stop:
+                    calls.states[calls.label(node)] = stop.value
+                except BasisError as error:
+                    raise DataError(f"In {calls.label(node)}, {error}.") from None
+            if not steps:
+                break
+            results = _run(steps, calls, source, weights, counts)
+        waiting = [node for node in waiting if calls.label(node) not in calls.states]
+
+
+def _run(
+    steps: dict[ast.Call, Any],
+    calls: Calls,
+    source: Source,
+    weights: tuple[Hashable, ...],
+    counts: Hashable,
+) -> dict[ast.Call, list[Any]]:
+    def work(batch: Batch) -> list[tuple[ast.Call, Any]]:
+        complete, found = complete_rows(batch, weights), []
+        for node, summarise in steps.items():
+            x = Evaluator(calls, batch.columns).plain(node.args[0])
+            rows = complete & np.isfinite(x)  # the fit's own pass says what is wrong with the rest
+            if rows.any():
+                repeats = None if counts is None else batch.columns[counts][rows].astype(np.float64)
+                found.append((node, summarise(x[rows], repeats)))
+        return found
+
+    found = source.reduce(work, operator.iadd, len(steps) + 2, copies=True)
+    results = {node: [summary for owner, summary in found if owner is node] for node in steps}
+    for node, summaries in results.items():
+        if not summaries:
+            raise DataError(
+                f"{calls.label(node)} has nothing to learn from: {calls.label(node.args[0])} is "
+                "not finite in any complete row. Check that column, and the others for gaps."
+            )
+    return results
+
+
+def _try_out(calls: Calls, node: ast.Call, source: Source) -> int:
+    """The column count of one of the user's functions, or 0 if it gives a plain column."""
+    for batch in batches:
+        whole = Evaluator(calls, batch.columns).own(node)
+        rows = np.flatnonzero(np.isfinite(whole).reshape(len(whole), -1).all(axis=1))
+        if not len(rows):
+            continue
+        # Rows reach the function in batches, and one at a time in predictions.
+        for row in (rows[0], rows[len(rows) // 2], rows[-1]):
+            alone = {key: column[row : row + 1] for key, column in batch.columns.items()}
+            value, size = Evaluator(calls, alone).own(node)[0], np.abs(whole[rows]).max(axis=0)
+            if value.shape != size.shape or not (abs(value - whole[row]) <= 1e-6 * size).all():
+                raise DataError(
+                    f"{calls.label(node)} gives {batch.place(row)} another value when that row "
+                    "is passed alone. A function must treat each row by itself: compute what "
+                    "depends on other rows beforehand, or use center(...) or scale(...)."
+                )
+        return whole.shape[1] if whole.ndim == 2 else 0
+    return 0

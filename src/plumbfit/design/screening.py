@@ -1,0 +1,109 @@
+"""Explain the rows that a pass skipped: count those that may be dropped, and refuse the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from plumbfit.design.base import Design
+from plumbfit.errors import DataError
+from plumbfit.kernels.doubled import Indices, Mask
+from plumbfit.sources.base import Batch, Categories
+
+
+@dataclass(frozen=True, slots=True)
+class Dropped:
+    """The rows that a fit left out."""
+
+    missing: int = 0
+    zero_weight: int = 0
+    by_column: Mapping[str, int] = field(default_factory=dict)  # a row may count for several
+    checksum: int = 0  # of their positions, to tell whether two fits left out the same rows
+
+    def merge(self, other: Dropped) -> Dropped:
+        if other is NOTHING:
+            return self
+        names = {**self.by_column, **other.by_column}
+        return Dropped(
+            self.missing + other.missing,
+            self.zero_weight + other.zero_weight,
+            {name: self.by_column.get(name, 0) + other.by_column.get(name, 0) for name in names},
+            (self.checksum + other.checksum) % 2**32,
+        )
+
+
+NOTHING = Dropped()
+
+
+def sentence(text: str) -> str:
+    """Start with a capital, unless the first word is an argument's name."""
+    return "C" + text[1:] if text.startswith("column") else text
+
+
+def complete_rows(batch: Batch, weights: tuple[Hashable, ...]) -> Mask:
+    """The rows with no gap and no zero weight."""
+    rows = np.ones(len(batch.rows), dtype=np.bool_)
+    for key, column in batch.columns.items():
+        if isinstance(column, Categories):
+            rows &= column.codes >= 0
+        elif key in weights:
+            rows &= column > 0
+        elif column.dtype.kind == "f":
+            rows &= ~np.isnan(column)
+    return rows
+
+
+def screen(
+    design: Design,
+    batch: Batch,
+    skipped: Indices,
+    weights: tuple[Hashable, ...] = (),
+    refuse_missing: bool = False,
+) -> Dropped:
+    """Account for each skipped row. `weights` are the keys of the columns that weigh rows."""
+    removed = np.zeros(len(skipped), dtype=np.bool_)
+    for key in weights:
+        values = batch.columns[key][skipped]
+        bad = np.flatnonzero((values < 0) | np.isinf(values))
+        if len(bad):
+            raise DataError(
+                f"{sentence(design.describe(key, 0))} is {values[bad[0]]} in "
+                f"{batch.place(skipped[bad[0]])}. Weights must be finite and not negative; "
+                "use 0 to leave a row out."
+            )
+        removed |= values == 0
+    rows = skipped[~removed]
+
+    missing = np.zeros(len(rows), dtype=np.bool_)
+    by_column = {}
+    for key, column in batch.columns.items() if len(rows) else ():
+        if isinstance(column, Categories):
+            values = np.where(column.codes[rows] < 0, np.nan, 0.0)[:, None]
+        else:
+            values = column[rows].reshape(len(rows), -1)
+        gaps = np.isnan(values)
+        refused = np.argwhere(~np.isfinite(values) if refuse_missing else np.isinf(values))
+        if len(refused):
+            index, offset = refused[0].tolist()
+            subject = sentence(design.describe(key, offset))
+            if gaps[index, offset]:
+                raise DataError(
+                    f"{subject} is missing in {batch.place(rows[index])}. Fill it in, or pass "
+                    'missing="drop" to leave out incomplete rows.'
+                )
+            raise DataError(
+                f"{subject} is {values[index, offset]} in {batch.place(rows[index])}. Values must "
+                "be finite: correct it, or make it NaN to leave the row out."
+            )
+        missing |= gaps.any(axis=1)
+        counts = gaps.sum(axis=0)
+        for offset in np.flatnonzero(counts).tolist():
+            by_column[design.column_name(key, offset)] = int(counts[offset])
+    if not missing.all():
+        raise DataError(design.explain(batch, int(rows[np.argmin(missing)])))
+
+    mixed = (skipped + batch.rows.start + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    checksum = int(((mixed ^ (mixed >> 29)) * mixed >> 32).sum()) % 2**32
+    return Dropped(len(rows), len(skipped) - len(rows), by_column, checksum)

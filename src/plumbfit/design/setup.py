@@ -1,0 +1,143 @@
+"""Pair the user's arguments with a design: for a new fit, or for new rows under a fitted one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from plumbfit.design import formula as formulas
+from plumbfit.design.base import Design, MatrixDesign
+from plumbfit.design.formula_design import FormulaDesign, checked_calls, wanted_columns
+from plumbfit.design.learning import learn
+from plumbfit.errors import ArgumentTypeError, DataError, OptionError, count
+from plumbfit.sources import arrays
+from plumbfit.sources.base import MemorySource, Role, Source, Want
+from plumbfit.sources.columns import library_of
+from plumbfit.sources.frames import check_aligned, check_length, is_frame, locator
+from plumbfit.sources.options import ReadOptions
+from plumbfit.sources.tables import is_file, open_table
+
+
+@dataclass(slots=True)
+class Setup:
+    source: Source
+    design: Design
+    keys: Mapping[Role, Hashable]  # where each side column, such as the weights, is in a batch
+    index: Any  # if pandas came in
+
+
+def _read_sides(sides: Mapping[Role, Any]) -> dict[Hashable, Any]:
+    return {
+        role: arrays.read_vector(values, role.value)
+        for role, values in sides.items()
+        if not isinstance(values, str)
+    }
+
+
+def _matrix_source(
+    parts: dict[Hashable, Any], n_rows: int, X: Any, sides: Mapping[Role, Any]
+) -> tuple[MemorySource, Any]:
+    given = {"X": X}
+    for role, values in sides.items():
+        if isinstance(values, str):
+            raise ArgumentTypeError(
+                f"{role.value} can name a column only with a formula. With X, pass its values."
+            )
+        given[role.value] = values
+        parts[role] = column = arrays.read_vector(values, role.value)
+        check_length(len(column), role.value, n_rows, "X")
+    index = check_aligned(given)
+    return MemorySource(parts, n_rows, locator(index)), index
+
+
+def for_arrays(X: Any, y: Any, sides: Mapping[Role, Any], intercept: bool) -> Setup:
+    parts, names, n_rows = arrays.read_matrix(X)
+    n_columns = arrays.n_columns(parts)
+    source, index = _matrix_source(parts, n_rows, X, {Role.Y: y, **sides})
+    if not n_columns and not intercept:
+        raise DataError("X has no columns and there is no intercept, so there is nothing to fit.")
+    name = getattr(y, "name", None)
+    design = MatrixDesign(n_columns, names, name if name and type(name) is str else "y", intercept)
+    return Setup(source, design, {role: role for role in sides}, index)
+
+
+def _select(
+    table: Any, wants: dict[str, Want], sides: Mapping[Role, Any]
+) -> tuple[Source, dict[Role, Hashable]]:
+    keys = {role: values if isinstance(values, str) else role for role, values in sides.items()}
+    wants |= {key: Want.NUMBERS for key in keys.values() if isinstance(key, str)}
+    check_aligned({role.value: values for role, values in sides.items()}, table.index, "data")
+    return table.select(wants, _read_sides(sides)), keys  # type: ignore[return-value]
+
+
+def for_formula(
+    text: str,
+    data: Any,
+    sides: Mapping[Role, Any],
+    intercept: bool | None,
+    functions: Mapping[str, Callable[..., Any]],
+    options: ReadOptions,
+) -> Setup:
+    left, named, has_dot = formulas.named_columns(text)
+    side_columns = [values for values in sides.values() if isinstance(values, str)]
+    formula = formulas.expand(text)
+    calls = checked_calls(formula, functions)
+    if intercept and not formula.intercept:
+        raise OptionError("The formula removes the intercept, but intercept=True. Leave one out.")
+    table = open_table(data, options, {*named, *side_columns})
+    if has_dot:
+        taken = {"", *left, *side_columns, *wanted_columns(formula.offsets)}
+        formula = formulas.expand(text, tuple(n for n in map(str, table.names) if n not in taken))
+        calls = checked_calls(formula, functions)
+    intercept = formula.intercept and intercept is not False
+    if not formula.terms and not intercept:
+        raise DataError("The formula has no terms and no intercept, so there is nothing to fit.")
+    for name in formula.removed:
+        table.find(name)
+    wants = wanted_columns([formula.response, *formula.variables.values(), *formula.offsets])
+    source, keys = _select(table, wants, sides)
+    learn(calls, source, tuple(keys.values()))
+    return Setup(
+        source, FormulaDesign(formula, calls, source.factors, intercept), keys, table.index
+    )
+
+
+def for_new_rows(
+    design: Design, data: Any, sides: Mapping[Role, Any], options: ReadOptions
+) -> Setup:
+    """`sides` has `Role.Y` if the response is needed: its values, or None to find it by name."""
+    others = {role: values for role, values in sides.items() if role is not Role.Y}
+    if isinstance(design, FormulaDesign):
+        if sides.get(Role.Y) is not None:
+            raise ArgumentTypeError("A formula finds its response in the data. Leave out y.")
+        wants = design.wants(response=Role.Y in sides)
+        is_bare = library_of(data) in ("", "numpy") and not is_frame(data) and not is_file(data)
+        if len(wants) == 1 and is_bare and not _is_records(data):
+            data = dict.fromkeys(wants, data)
+        table = open_table(data, options, wants)
+        source, keys = _select(table, wants, others)
+        return Setup(source, design, keys, table.index)
+
+    assert isinstance(design, MatrixDesign)
+    if sides.get(Role.Y, 0) is None:
+        if not (isinstance(data, tuple) and len(data) == 2):
+            raise ArgumentTypeError("This fit was made from X and y, so pass both again.")
+        data, sides = data[0], {**sides, Role.Y: data[1]}
+    if is_file(data):
+        wants = design.wants(response=False)
+        batches = list(open_table(data, options, wants).select(wants, {}).batches())
+        data = {name: arrays.joined([batch.columns[name] for batch in batches]) for name in wants}
+    expected = design.width - 2
+    parts, _, n_rows = arrays.read_matrix(data, design.columns, expected)
+    if arrays.n_columns(parts) != expected:
+        raise DataError(
+            f"The fit has {count(expected, 'column')} in X, but these rows have "
+            f"{arrays.n_columns(parts)}. Give the same columns, in the same order."
+        )
+    source, index = _matrix_source(parts, n_rows, data, sides)
+    return Setup(source, design, {role: role for role in others}, index)
+
+
+def _is_records(data: Any) -> bool:
+    return isinstance(data, list) and bool(data) and isinstance(data[0], Mapping)

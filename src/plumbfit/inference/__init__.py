@@ -1,0 +1,1 @@
+"""How far to trust a solution. Takes arrays and sources, never a `Fit`."""

@@ -1,0 +1,143 @@
+"""A block of rows as the kernels see it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plumbfit.kernels.doubled import Array, Doubled, Indices, Mask
+
+NO_COLUMN = -1  # the row is at a reference level
+MISSING = -2  # the row has no level
+
+# Up to this many cells NumPy takes well under a millisecond, so numba is not worth loading.
+SMALL_CELLS = 2**17
+
+
+class Precision(IntEnum):
+    PLAIN = 0
+    EXACT_RESIDUALS = 1  # the last column is formed in double-double, the products in float64
+    EXACT = 2
+
+
+@dataclass(slots=True)
+class Coded:
+    """Columns of which each row fills at most one: indicators, or indicators times a value."""
+
+    positions: Indices
+    values: Array | None = None
+    low: Array | None = None
+
+
+@dataclass(slots=True)
+class Block:
+    """Rows of the matrix [1, terms..., response], without that matrix being built.
+
+    A position is a column number in that matrix. `dense` holds 1-D columns and 2-D groups of
+    columns, in any layout and numeric type; the last of them is the response, if there is one.
+    """
+
+    n_rows: int
+    width: int
+    dense: Sequence[NDArray[Any]]
+    weights: NDArray[Any] | None = None
+    at: Indices | None = None  # positions of the dense columns, if not 1, 2, 3...
+    lows: Sequence[tuple[int, Array]] = ()  # low-order parts, by dense column number
+    coded: Sequence[Coded] = ()
+    labels: tuple[Hashable, ...] = ()  # of the terms, while blocks may differ in their levels
+
+    @property
+    def is_small(self) -> bool:
+        return self.n_rows * self.width <= SMALL_CELLS
+
+    @property
+    def dense_positions(self) -> Indices:
+        return np.arange(1, self.width) if self.at is None else self.at
+
+    def take(self, rows: slice | Indices | Mask) -> Block:
+        def part(values: Any) -> Any:
+            return None if values is None else values[rows]
+
+        dense = [columns[rows] for columns in self.dense]
+        coded = [Coded(c.positions[rows], part(c.values), part(c.low)) for c in self.coded]
+        return replace(
+            self,
+            n_rows=len(dense[0] if dense else coded[0].positions),
+            dense=dense,
+            weights=part(self.weights),
+            lows=[(column, low[rows]) for column, low in self.lows],
+            coded=coded,
+        )
+
+    def dense_columns(self) -> Array:
+        """A float64 copy of the ones and the dense columns, one in each row of the result."""
+        columns = np.empty((self.width if self.at is None else len(self.at) + 1, self.n_rows))
+        columns[0] = 1.0
+        start = 1
+        for part in self.dense:
+            stop = start + (1 if part.ndim == 1 else part.shape[1])
+            columns[start:stop] = part.T
+            start = stop
+        return columns
+
+    def columns(self) -> Array:
+        """The whole matrix, transposed. For small blocks, and for solvers that need it whole."""
+        if self.at is None:
+            return self.dense_columns()
+        columns = np.zeros((self.width, self.n_rows))
+        columns[np.append(0, self.at)] = self.dense_columns()
+        for coded in self.coded:
+            values = np.ones(self.n_rows) if coded.values is None else coded.values
+            rows = np.flatnonzero(coded.positions >= 0)
+            columns[coded.positions[rows], rows] = values[rows]
+            columns[0, (coded.positions == MISSING) | ~np.isfinite(values)] = np.nan
+        return columns
+
+    def usable(self, columns: Array) -> Mask:
+        """The rows whose `columns` are all finite and whose weight is positive."""
+        rows = np.isfinite(columns).all(axis=0)
+        if self.weights is not None:
+            rows &= (self.weights > 0) & (self.weights < np.inf)
+        return rows
+
+    def in_units(self, units: Array) -> Block:
+        """Every column times a power of two; `units[0]` applies to the weights."""
+        by_column = units[self.dense_positions]
+        coded = []
+        for c in self.coded:
+            unit = units[np.maximum(c.positions, 0)]
+            values = unit if c.values is None else c.values * unit
+            coded.append(Coded(c.positions, values, None if c.low is None else c.low * unit))
+        return replace(
+            self,
+            dense=[self.dense_columns()[1:].T * by_column],
+            weights=None if self.weights is None else self.weights * units[0],
+            lows=[(column, low * by_column[column]) for column, low in self.lows],
+            coded=coded,
+        )
+
+
+@dataclass(slots=True)
+class Combination:
+    """The sum over positions j of `coef[j] * (column j - shift[j])`; column 0 is all ones."""
+
+    shift: Array
+    coef: Doubled
+    exact: bool = False  # float64 would lose too much to cancellation
+
+    def __call__(self, block: Block, out: Array | None = None) -> Array:
+        """One value per row, not finite where an input is not."""
+        out = np.empty(block.n_rows) if out is None else out
+        if self.exact or not block.is_small:
+            from plumbfit.kernels.compiled.launch import combine
+
+            return combine(block, self, out)
+        columns = block.columns()
+        columns -= self.shift[:, None]
+        # Unlike BLAS, einsum does not skip a zero coefficient, which would hide a missing value.
+        return np.einsum("j,ji->i", self.coef.hi, columns, out=out)

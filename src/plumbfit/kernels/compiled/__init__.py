@@ -1,0 +1,1 @@
+"""The numba kernels. Loading them takes half a second, so import this package late."""

@@ -1,0 +1,126 @@
+"""Lay out a block and its scratch space for the tile kernels, and call them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plumbfit.kernels.block import Block, Combination, Precision
+from plumbfit.kernels.compiled import tiles
+from plumbfit.kernels.compiled.gather import KINDS
+from plumbfit.kernels.compiled.products import SIDE
+from plumbfit.kernels.compiled.vector import LANES
+from plumbfit.kernels.doubled import Array, Doubled, Indices
+
+if TYPE_CHECKING:
+    from plumbfit.kernels.moments import Recipe
+
+_LINE_DOUBLES = 8  # per cache line
+_TILE_LENGTH = 256
+_ONES = np.ones(1)
+
+
+def _aligned_zeros(rows: int, columns: int) -> Array:
+    spare = np.zeros(rows * columns + _LINE_DOUBLES)
+    start = -spare.ctypes.data // 8 % _LINE_DOUBLES
+    return spare[start : start + rows * columns].reshape(rows, columns)
+
+
+class _Layout:
+    """Where each of a block's arrays goes in a tile; `tiles` describes the rows."""
+
+    def __init__(self, block: Block, with_weights: bool, length: int = _TILE_LENGTH) -> None:
+        self.at = block.dense_positions.astype(np.intp, copy=False)
+        n_coded = len(block.coded)
+        step = max(SIDE, LANES)
+        self.values = (len(self.at) + step) // step * step
+        self.height = self.values + 2 * n_coded + 1
+        # The spare vector at the end also keeps the rows apart in the cache's sets.
+        length = min(length, (block.n_rows // LANES + 1) * LANES)
+        self.work = _aligned_zeros(2 * self.height, length + LANES)
+        self.ahead = np.zeros((2 * self.height, 2), dtype=np.intp)
+        self.ahead[:, 0] = self.work.ctypes.data
+
+        self._arrays: list[NDArray[Any]] = []  # keeps converted copies alive
+        self._parts: list[tuple[int, ...]] = []
+        if with_weights:
+            self._add(block.weights, 0)
+        row = 1
+        for part in block.dense:
+            row += self._add(part, row)
+        for column, low in block.lows:
+            self._add(low, self.height + 1 + column)
+        for row, coded in enumerate(block.coded, self.values):
+            ones = np.broadcast_to(_ONES, block.n_rows)
+            self._add(ones if coded.values is None else coded.values, row)
+            self._add(coded.low, self.height + row)
+            self._add(coded.positions, row + n_coded)
+        self.parts = np.array(self._parts, dtype=np.intp).reshape(-1, 6)
+
+    def _add(self, array: NDArray[Any] | None, row: int) -> int:
+        if array is None:
+            return 0
+        if array.dtype not in KINDS:
+            array = array.astype(np.float64)
+        self._arrays.append(array)
+        n_columns, column_step = (array.shape[1], array.strides[1]) if array.ndim > 1 else (1, 0)
+        start, kind = array.ctypes.data, KINDS[array.dtype]
+        self._parts.append((start, array.strides[0], column_step, n_columns, kind, row))
+        return n_columns
+
+
+def combine(block: Block, line: Combination, result: Array) -> Array:
+    layout = _Layout(block, with_weights=False)
+    table = np.array([line.shift, line.coef.hi, line.coef.lo])
+    tiles.combine(
+        layout.parts, layout.work, layout.ahead, layout.at, layout.values, table, line.exact, result
+    )
+    return result
+
+
+def accumulate(
+    block: Block, shift: Array, recipe: Recipe
+) -> tuple[Doubled, Array, Array, float, Indices]:
+    """Cross-products, minima, maxima, the sum of log weights, and the rows that were skipped."""
+    # Exact sums take longer to fold across lanes, which a longer tile pays for less often.
+    long = recipe.precision == Precision.EXACT and block.width < 128
+    layout = _Layout(block, with_weights=True, length=_TILE_LENGTH * (2 if long else 1))
+    n_dense, values, width = len(layout.at), layout.values, block.width
+    line = np.zeros((3, width))
+    line[tiles.SHIFT] = shift
+    if recipe.guess is None:
+        line[tiles.COEF, -1] = 1.0
+    else:
+        line[tiles.COEF] = recipe.guess
+
+    size = values + (width if block.coded else 0)
+    hi, lo = np.zeros((size, size)), np.zeros((size, size))
+    squares = values // SIDE
+    sums = _aligned_zeros(squares * (squares + 1) // 2, SIDE * SIDE)
+    turned = np.zeros((layout.work.shape[1] if block.coded else 0, 2 * values))
+    ranges = np.empty((layout.height, 2 * LANES))
+    ranges[:, :LANES], ranges[:, LANES:] = np.inf, -np.inf
+    skipped = np.zeros(block.n_rows, dtype=np.bool_)
+    first = n_dense // SIDE * SIDE if recipe.last_only else 0
+    n_skipped, log_weights = tiles.accumulate(
+        layout.parts, layout.work, layout.ahead, layout.at, values, line, int(recipe.precision),
+        block.weights is not None, first, sums, turned, ranges, hi, lo, skipped,
+    )  # fmt: skip
+
+    order = np.arange(values, values + width)
+    order[0], order[layout.at] = 0, np.arange(1, n_dense + 1)
+    products = Doubled(np.empty((width, width)), np.empty((width, width)))
+    tiles.arrange(hi, lo, order, products.hi, products.lo)
+
+    minimum, maximum = np.ones(width), np.ones(width)
+    if block.coded:  # these share the range of their values, which is all that scaling needs
+        coded = ranges[values : values + len(block.coded)]
+        for entry, extremes in zip(block.coded, coded, strict=True):
+            if entry.values is not None:
+                used = entry.positions[entry.positions >= 0]
+                minimum[used], maximum[used] = extremes[:LANES].min(), extremes[LANES:].max()
+    minimum[layout.at] = np.minimum.reduce(ranges[1 : n_dense + 1, :LANES], axis=1)
+    maximum[layout.at] = np.maximum.reduce(ranges[1 : n_dense + 1, LANES:], axis=1)
+    return products, minimum, maximum, log_weights, skipped[: n_skipped and None].nonzero()[0]

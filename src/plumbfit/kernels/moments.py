@@ -1,0 +1,176 @@
+"""Weighted cross-products of a block: small, mergeable, and all that least squares needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from plumbfit.kernels.block import Block, Precision
+from plumbfit.kernels.doubled import Array, Doubled, Indices
+
+_SHIFT_SAMPLE = 255
+NO_ROWS: Indices = np.empty(0, dtype=np.intp)
+
+
+@dataclass(slots=True)
+class Recipe:
+    """What one pass accumulates."""
+
+    centred: bool = True
+    shift: Array | None = None  # None lets each block choose its own
+    guess: Array | None = None  # a combination of the shifted columns that replaces the last one
+    precision: Precision = Precision.PLAIN
+    last_only: bool = False  # only the products with the last column are needed
+
+
+@dataclass(slots=True)
+class Moments:
+    """Z'WZ for Z = [1, terms - shift, response - shift], and the range of each dense column."""
+
+    products: Doubled
+    shift: Array
+    minimum: Array
+    maximum: Array
+    n_rows: int
+    log_weights: float
+    labels: tuple[Hashable, ...] = ()  # of the terms, where blocks may differ in their levels
+
+    def merge(self, other: Moments) -> Moments:
+        from plumbfit.kernels.compiled.algebra import add
+
+        first = self
+        if other.labels is not first.labels and other.labels != first.labels:
+            labels = tuple(dict.fromkeys(first.labels + other.labels))
+            first, other = first.select(labels), other.select(labels)
+        if not first.n_rows or not other.n_rows:
+            return first if first.n_rows else other
+        if other.shift is not first.shift and not np.array_equal(other.shift, first.shift):
+            # The heavier part keeps its shift, so that a few odd rows cannot set it for all.
+            if other.products.hi[0, 0] > 2 * first.products.hi[0, 0]:
+                first, other = other, first
+            other = other.shifted_to(first.shift)
+        return Moments(
+            add(first.products, other.products),
+            first.shift,
+            np.minimum(first.minimum, other.minimum),
+            np.maximum(first.maximum, other.maximum),
+            first.n_rows + other.n_rows,
+            first.log_weights + other.log_weights,
+            first.labels,
+        )
+
+    def shifted_to(self, shift: Array) -> Moments:
+        moved = np.flatnonzero(shift != self.shift)
+        step = Doubled.of(self.shift[moved]) - shift[moved]
+        products = self.products.copy()
+        products[moved] = products[moved] + step[:, None] * products[:1]
+        products[:, moved] = products[:, moved] + products[:, :1] * step[None, :]
+        return replace(self, products=products, shift=shift)
+
+    def select(self, labels: tuple[Hashable, ...]) -> Moments:
+        """The moments with these terms, in this order. One that no row had is all zeros."""
+        known = {label: position for position, label in enumerate(self.labels, 1)}
+        positions = np.array([0, *(known.get(label, -1) for label in labels), len(known) + 1])
+        absent = positions < 0
+
+        def pick(values: Array) -> Array:
+            return np.where(absent, 0.0, values[positions])
+
+        products = self.products[positions[:, None], positions]
+        for part in (products.hi, products.lo):
+            part[absent] = part[:, absent] = 0.0
+        ranges = pick(self.minimum), pick(self.maximum)
+        return Moments(products, pick(self.shift), *ranges, self.n_rows, self.log_weights, labels)
+
+
+def moments(block: Block, recipe: Recipe, compiled: bool = False) -> tuple[Moments, Indices]:
+    """The moments of the usable rows, and the numbers of the others.
+
+    A row is usable when all its values are finite and its weight is positive. A small block goes
+    through NumPy unless `compiled` says that a large pass follows, which BLAS's threads would slow.
+    """
+    needs_kernel = recipe.precision == Precision.EXACT or any(
+        c.low is not None for c in block.coded
+    )
+    if block.is_small and not needs_kernel and not compiled:
+        return _small_moments(block, recipe)
+    from plumbfit.kernels.compiled.launch import accumulate
+
+    shift = _rough_centre(block, recipe) if recipe.shift is None else recipe.shift
+    products, minimum, maximum, log_weights, skipped = accumulate(block, shift, recipe)
+    n_rows = block.n_rows - len(skipped)
+    return Moments(products, shift, minimum, maximum, n_rows, log_weights, block.labels), skipped
+
+
+def _rough_centre(block: Block, recipe: Recipe) -> Array:
+    """Medians of a few rows: near the mean, and unmoved by a wild value."""
+    shift = np.zeros(block.width)
+    if recipe.centred and block.n_rows:
+        values = block.take(slice(None, None, 1 + block.n_rows // _SHIFT_SAMPLE)).dense_columns()
+        values = np.compress(np.isfinite(values).all(axis=0), values[1:], axis=1)
+        if values.size:
+            values.sort()
+            shift[block.dense_positions] = values[:, values.shape[1] // 2]
+    return shift
+
+
+def _small_moments(block: Block, recipe: Recipe) -> tuple[Moments, Indices]:
+    z, weights, skipped = block.columns(), block.weights, NO_ROWS
+    if weights is not None:
+        weights = weights.astype(np.float64, copy=False)
+    minimum = np.minimum.reduce(z, axis=1, initial=np.inf)
+    maximum = np.maximum.reduce(z, axis=1, initial=-np.inf)
+    if not math.isfinite(minimum.dot(maximum)) or weights is not None:
+        usable = block.usable(z)
+        if not usable.all():
+            z, skipped = np.compress(usable, z, axis=1), np.flatnonzero(~usable)
+            weights = None if weights is None else weights[usable]
+            minimum, maximum = z.min(axis=1, initial=np.inf), z.max(axis=1, initial=-np.inf)
+
+    shift = recipe.shift
+    if shift is None:
+        shift = np.zeros(block.width)
+        if recipe.centred and z.size:
+            totals = z.dot(z[0] if weights is None else weights)
+            # Clipping makes the mean of a constant column exact.
+            mean = np.fmin(np.fmax(totals / totals[0], minimum), maximum)
+            dense = slice(1, None) if block.at is None else block.at
+            shift[dense] = mean[dense]
+    if recipe.guess is None:
+        z -= shift[:, None]
+    else:
+        residuals = _residuals(z, shift, recipe.guess, np.maximum(-minimum, maximum))
+        for column, low in block.lows:
+            residuals += recipe.guess[block.dense_positions[column]] * np.delete(low, skipped)
+        z -= shift[:, None]
+        z[-1] = residuals
+    log_weights = 0.0
+    if weights is not None:
+        z *= np.sqrt(weights)
+        log_weights = float(np.log(weights).sum())
+    products = Doubled(z.dot(z.T), np.zeros((block.width, block.width)))
+    result = Moments(products, shift, minimum, maximum, z.shape[1], log_weights, block.labels)
+    return result, skipped
+
+
+def _residuals(z: Array, shift: Array, guess: Array, sizes: Array) -> Array:
+    """`guess @ (z - shift)`, with errors about 2^-20 of float64's, from NumPy alone.
+
+    The leading parts of the values and of the guess lie on grids whose products all share one
+    grid, so their sum is exact (Ozaki). What is left is small, and so is its rounding.
+    """
+    sizes = np.maximum(sizes, np.abs(shift))
+    exponents = np.frexp(sizes)[1]
+    top = math.frexp(np.abs(guess).dot(sizes))[1]
+    value_grid, guess_grid = np.ldexp(1.5, exponents + 28), np.ldexp(1.5, top + 28 - exponents)
+    guess_high = (guess + guess_grid) - guess_grid
+    shift_high = (shift + value_grid) - value_grid
+    high = z + value_grid[:, None]
+    high -= value_grid[:, None]
+    low = z - high
+    low -= (shift - shift_high)[:, None]
+    high -= shift_high[:, None]
+    return guess_high.dot(high) + ((guess - guess_high).dot(high) + guess.dot(low))

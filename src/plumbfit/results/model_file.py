@@ -1,0 +1,194 @@
+"""The model file: versioned, strict JSON. docs/model-file.md describes it."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import numpy as np
+
+from plumbfit.design import formula as formulas
+from plumbfit.design import syntax
+from plumbfit.design.base import Design, MatrixDesign
+from plumbfit.design.formula_design import FormulaDesign, checked_calls
+from plumbfit.errors import MissingFileError, ModelFileError, PlumbfitError, listing, printable
+from plumbfit.kernels.doubled import Doubled
+from plumbfit.results.atomic import replacing
+from plumbfit.results.codec import Malformed, decode, encode
+from plumbfit.results.record import Record
+
+FORMAT, VERSION = "plumbfit-model", 1
+MAX_BYTES = 2**31
+
+Functions = Mapping[str, Callable[..., Any]]
+
+
+@dataclass
+class _SavedMatrix:
+    intercept: bool
+    response: str
+    n_columns: int
+    columns: list[str] | None
+
+
+@dataclass
+class _SavedFormula:
+    intercept: bool
+    formula: str
+    dot: list[str]
+    functions: list[str]
+    label_columns: list[str]
+    learned: dict[str, list[float]]
+    levels: dict[str, list[str | bool | int | float]]
+
+
+def _describe(design: Design) -> _SavedMatrix | _SavedFormula:
+    if isinstance(design, MatrixDesign):
+        columns = None if design.columns is None else design.names[1:]
+        return _SavedMatrix(design.intercept, design.response, design.width - 2, columns)
+    assert isinstance(design, FormulaDesign)
+    return _SavedFormula(
+        design.intercept,
+        design.formula.text,
+        list(design.formula.others),
+        sorted({syntax.function_name(node) or "" for node in design.calls.own}),
+        design.label_columns,
+        design.calls.states,
+        {name: list(levels.labels) for name, levels in design.levels.items()},  # type: ignore[arg-type]
+    )
+
+
+def _rebuild(saved: _SavedMatrix | _SavedFormula, functions: Functions) -> Design:
+    if isinstance(saved, _SavedMatrix):
+        if saved.columns is not None and len(saved.columns) != saved.n_columns:
+            raise Malformed("design.columns")
+        return MatrixDesign(saved.n_columns, saved.columns, saved.response, saved.intercept)
+    formula = formulas.expand(saved.formula, tuple(saved.dot))
+    calls = checked_calls(formula, {name: functions[name] for name in saved.functions})
+    calls.states = saved.learned
+    for node in calls.order:
+        size = calls.bases[node].state_size if node in calls.bases else 1
+        if len(calls.states.get(calls.label(node), ())) != size:
+            raise Malformed("design.learned")
+    design = FormulaDesign(formula, calls, saved.label_columns, saved.intercept)
+    return design.with_levels(saved.levels)
+
+
+def _checksum(content: Mapping[str, Any]) -> str:
+    """Of the content, not its layout, so that a file may be reformatted."""
+    return f"{zlib.crc32(json.dumps(content, sort_keys=True, separators=(',', ':')).encode()):08x}"
+
+
+def save(record: Record, path: str | os.PathLike[str]) -> None:
+    design = record.design
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "names": list(design.names),
+        "design": encode(_describe(design)),
+        **{field.name: encode(getattr(record, field.name)) for field in fields(record)[1:]},
+    }
+    content["checksum"] = _checksum(content)
+    lines = [
+        f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
+        for key, value in content.items()
+    ]
+    with replacing(path) as stream:
+        stream.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def _read(path: str | os.PathLike[str], title: str) -> dict[str, Any]:
+    try:
+        file = Path(path).expanduser()
+        if file.stat().st_size > MAX_BYTES:
+            raise ModelFileError(f"{title} is over {MAX_BYTES >> 30} GiB, too large for a model.")
+        data = file.read_bytes()
+    except FileNotFoundError:
+        raise MissingFileError(f"There is no file {title}. Check the path.") from None
+    except OSError as error:
+        raise ModelFileError(f"{title} cannot be read: {error.strerror}.") from None
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError):
+        content = None
+        if FORMAT.encode() in data[:100]:
+            raise _damaged(title, "it is not whole JSON") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ModelFileError(
+            f"{title} is not a plumbfit model. Give a file that save or --save wrote."
+        )
+    version = content.get("version")
+    if type(version) is int and version > VERSION:
+        raise ModelFileError(
+            f"{title} has format version {version}, which is newer than this release reads "
+            f"({VERSION}). Upgrade plumbfit."
+        )
+    if content.pop("checksum", None) != _checksum(content) or version != VERSION:
+        raise _damaged(title, "its content does not match its checksum")
+    return content
+
+
+def _damaged(title: str, reason: str) -> ModelFileError:
+    return ModelFileError(f"{title} is damaged: {reason}. Get a new copy, or fit and save again.")
+
+
+def load(path: str | os.PathLike[str], functions: Functions) -> Record:
+    title = printable(path)
+    content = _read(path, title)
+    try:
+        saved = decode(_SavedFormula | _SavedMatrix, content["design"], "design")
+        needed = [name for name in getattr(saved, "functions", ()) if name not in functions]
+        if needed:
+            raise ModelFileError(
+                f"{title} uses {listing(needed)}, which a model file holds only by name. Pass it "
+                f'again, as in plumbfit.load(path, functions={{"{printable(needed[0])}": ...}}).'
+            )
+        hints = get_type_hints(Record)
+        parts = {f.name: decode(hints[f.name], content[f.name], f.name) for f in fields(Record)[1:]}
+        record = Record(_rebuild(saved, functions), **parts)
+        _check_shapes(record, content["names"])
+    except ModelFileError:
+        raise
+    except PlumbfitError as error:
+        raise _damaged(title, str(error).partition("\n")[0].rstrip(".")) from None
+    except (Malformed, KeyError, OverflowError) as error:
+        raise _damaged(title, f"{printable(error)} is not as the format says") from None
+    return record
+
+
+def _check_shapes(record: Record, names: Any) -> None:
+    """The kernels trust the sizes of their arrays, so these must agree with the design."""
+    solution, width = record.solution, record.design.width
+    dependence, extent = solution.dependence, solution.extent
+    if not isinstance(names, list) or len(names) != width - 1 or names != record.design.names:
+        raise Malformed("names")
+    sized: list[tuple[Any, tuple[int, ...]]] = [
+        *(
+            (a, (width,))
+            for a in (
+                solution.residual.shift,
+                solution.residual.coef,
+                extent.minimum,
+                extent.maximum,
+            )
+        ),
+        *((a, (width - 1,)) for a in (solution.coef, solution.unit_stderr)),
+    ]
+    if solution.root is not None:
+        sized.append((solution.root, (len(Doubled.of(solution.root).hi), width - 1)))
+    if dependence is not None:
+        vectors = [a for probe in dependence.probes for a in (probe.shift, probe.coef)]
+        sized += [(a, (width - 1,)) for a in (dependence.undetermined, *vectors)]
+        if not all(len(g) and 0 <= g.min() <= g.max() < width - 1 for g in dependence.groups):
+            raise Malformed("solution.dependence")
+    for array, shape in sized:
+        parts = (array.hi, array.lo) if isinstance(array, Doubled) else (array,)
+        if any(np.shape(part) != shape for part in parts):
+            raise Malformed("the size of an array")
+    if not 0 <= solution.rank <= min(extent.n_rows, width - 1) or extent.n_rows < 1:
+        raise Malformed("solution.rank")

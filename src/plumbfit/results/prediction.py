@@ -1,0 +1,80 @@
+"""Apply a fitted model to rows."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from plumbfit.design.screening import screen
+from plumbfit.errors import OptionError, UndeterminedWarning, count, listing
+from plumbfit.inference import smearing
+from plumbfit.kernels.block import Combination
+from plumbfit.kernels.doubled import Array, Indices
+from plumbfit.kernels.moments import NO_ROWS
+from plumbfit.results.record import Record
+from plumbfit.sources.arrays import joined
+from plumbfit.sources.base import Batch, Source
+
+
+@dataclass(slots=True)
+class Values:
+    values: Array  # NaN where an input is missing
+    undetermined: Indices  # the rows whose value the fit's data do not determine
+
+
+def on_batch(record: Record, line: Combination, batch: Batch, out: Array | None = None) -> Values:
+    """Predictions or, from a `line` that takes in the response, residuals."""
+    design = record.design
+    is_residual = len(line.shift) == design.width
+    block = design.encode(batch, line.exact, response=is_residual)
+    values = line(block, out)
+    offset = None if is_residual else design.offset(batch)
+    if offset is not None:
+        values += offset
+    if not np.isfinite(np.einsum("i->", values)):
+        rows = np.flatnonzero(~np.isfinite(values))
+        design.refuse_unseen(
+            batch, rows[np.isfinite(block.dense[-1][rows])] if is_residual else rows
+        )
+        screen(design, batch, rows)
+        values[rows] = np.nan
+    dependence = record.solution.dependence
+    if dependence is None or is_residual:
+        return Values(values, NO_ROWS)
+    beyond = [np.abs(probe(block)) > 1 for probe in dependence.probes]
+    return Values(values, np.flatnonzero(np.any(beyond, axis=0)))
+
+
+def on_source(record: Record, line: Combination, source: Source) -> Array:
+    out = None if source.n_rows is None else np.empty(source.n_rows)
+
+    def work(batch: Batch) -> tuple[Values, list[str]]:
+        found = on_batch(
+            record, line, batch, None if out is None else out[batch.rows.start : batch.rows.stop]
+        )
+        return found, [batch.place(row) for row in found.undetermined[:3]]
+
+    parts = list(source.map(work, record.design.width, record.design.copies))
+    if n_open := sum(len(found.undetermined) for found, _ in parts):
+        places = [place for _, some in parts for place in some][:3]
+        warnings.warn(
+            f"The fit's data do not determine the prediction for {count(n_open, 'row')}, starting "
+            f"with {listing(places)}: a relation between the terms held in the fit, but not there. "
+            "See fit.findings.",
+            UndeterminedWarning,
+            stacklevel=4,
+        )
+    return joined([found.values for found, _ in parts]) if out is None else out
+
+
+def in_original_units(record: Record, values: Array) -> Array:
+    design = record.design
+    if smearing.original_name(design) is None:
+        raise OptionError(
+            f"original_units=True can undo a logarithm, but the response is {design.response}. "
+            "Transform the predictions yourself."
+        )
+    log = smearing.logarithm(design)
+    return values if log is None else smearing.undo(log, values, record.smearing or 1.0)

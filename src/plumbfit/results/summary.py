@@ -1,0 +1,176 @@
+"""A fit's summary: composed once, then set as text or as HTML."""
+
+from __future__ import annotations
+
+import html
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from plumbfit.errors import count, listing, printable
+from plumbfit.inference.findings import Finding
+from plumbfit.results.record import Record
+
+SHORT = 40  # rows of the table in a repr
+_LINE = 88
+
+
+class Text(str):
+    """Text that a prompt or a notebook shows as it is, without quotes and escapes."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    title: str
+    rows_used: str
+    table: list[list[str]]  # the first row is the header
+    statistics: list[str]
+    findings: Sequence[Finding]
+
+
+def number(value: float, digits: int = 6) -> str:
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else str(value)
+    return f"{value:#.{digits}g}".rstrip(".") if value else "0"
+
+
+def p_value(value: float) -> str:
+    if value < 1e-300:
+        return "<1e-300"
+    return f"{value:.1e}" if value < 1e-4 else f"{value:.4f}".replace("nan", "NaN")
+
+
+def statistic(value: float) -> str:
+    return f"{value:.2f}" if abs(value) < 1e6 else number(value, 3)
+
+
+def rows_used(record: Record) -> str:
+    dropped, text = record.dropped, f"{count(record.solution.extent.n_rows, 'row')} used"
+    if dropped.missing:
+        worst = sorted(dropped.by_column.items(), key=lambda item: -item[1])
+        columns = listing(f"{name} ({rows:,})" for name, rows in worst)
+        text += f"; {dropped.missing:,} dropped for missing values in {columns}"
+    if dropped.zero_weight:
+        text += f"; {dropped.zero_weight:,} left out by a weight of 0"
+    return text
+
+
+def _title(fit: Any, record: Record) -> str:
+    weights = record.settings.weights
+    model = " ".join(fit.formula.split()) if fit.formula else f"{fit.response} on X"
+    title = f"{'Weighted least' if weights else 'Least'} squares: {model}"
+    return printable(title + (f", weights {weights}" if isinstance(weights, str) else ""))
+
+
+def _share(value: float) -> str:
+    """Enough decimals to tell a close fit from an exact one."""
+    decimals = 4 if not 0.999 < value < 1 else min(15, 2 - math.floor(math.log10(1 - value)))
+    return f"{value:.{decimals}f}"
+
+
+def _statistics(fit: Any, record: Record) -> list[str]:
+    lines = []
+    if math.isfinite(fit.sigma):
+        degrees = "degree" if fit.df_resid == 1 else "degrees"
+        lines.append(
+            f"Residual standard deviation {number(fit.sigma)} on {fit.df_resid:,} {degrees} of freedom"
+        )
+    if math.isfinite(fit.r2):
+        line = f"R²{'' if record.design.intercept else ' (uncentred)'} {_share(fit.r2)}"
+        if math.isfinite(fit.adj_r2):
+            line += f", adjusted {_share(fit.adj_r2)}"
+        if math.isfinite(fit.fvalue):
+            p = p_value(fit.f_pvalue)
+            line += f"; F({fit.df_model}, {fit.df_resid}) = {statistic(fit.fvalue)}"
+            line += f", p {p.replace('<', '< ') if '<' in p else '= ' + p}"
+        lines.append(line)
+    if math.isfinite(fit.loglik):
+        lines.append(f"Log-likelihood {fit.loglik:.2f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}")
+    lines.append(
+        f"Rounding leaves about {count(fit.digits // 1, 'correct digit')} in the coefficients"
+    )
+    return lines
+
+
+def compose(fit: Any, record: Record, level: float, most_rows: int | None = None) -> Summary:
+    percent = f"{100 * level:g}%"
+    bounds, names = fit.conf_int(level), fit.names
+    table = [["", "coef", "stderr", "t", "p", f"{percent} lower", f"{percent} upper"]]
+    columns = names[:most_rows], fit.coef, fit.stderr, fit.tvalues, fit.pvalues, bounds
+    for name, coef, stderr, t, p, ends in zip(*columns, strict=False):
+        tests = [number(stderr, 4), statistic(t), p_value(p), *map(number, ends)]
+        table.append([printable(name), number(coef), *tests])
+    if len(names) >= len(table):
+        table.append([f"... {len(names) + 1 - len(table):,} more"] + [""] * 6)
+    return Summary(
+        _title(fit, record), rows_used(record), table, _statistics(fit, record), fit.findings
+    )
+
+
+def _cells(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    """The first column to the left and the others to the right."""
+    widths = [max(map(_cells, column)) for column in zip(*table, strict=True)]
+    lines = []
+    for name, *rest in table:
+        cells = (" " * (w - _cells(cell)) + cell for cell, w in zip(rest, widths[1:], strict=True))
+        lines.append("  ".join([name + " " * (widths[0] - _cells(name)), *cells]).rstrip())
+    return lines
+
+
+def _wrapped(text: str, width: int) -> str:
+    return textwrap.fill(
+        text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+
+
+def finding_lines(findings: Sequence[Finding]) -> list[str]:
+    return [_wrapped(f"{found.severity.capitalize()}: {found}", _LINE) for found in findings]
+
+
+def as_text(summary: Summary) -> Text:
+    head = [_wrapped(summary.title, _LINE), _wrapped(summary.rows_used, _LINE)]
+    parts = [head, aligned(summary.table), summary.statistics, finding_lines(summary.findings)]
+    return Text("\n\n".join("\n".join(lines) for lines in parts if lines))
+
+
+def escape(text: str) -> str:
+    # A notebook would typeset whatever stands between two dollar signs, unless a tag parts them.
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+def html_table(table: Sequence[Sequence[str]]) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        rest = "".join(
+            f'<{tag} style="text-align:right">{escape(cell)}</{tag}>' for cell in cells[1:]
+        )
+        return f'<tr><th style="text-align:left">{escape(cells[0])}</th>{rest}</tr>'
+
+    body = "".join(row(cells, "td") for cells in table[1:])
+    return f"<table><thead>{row(table[0], 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+def as_html(summary: Summary) -> str:
+    findings = "".join(
+        f"<p><b>{found.severity.capitalize()}:</b> {escape(str(found))}</p>"
+        for found in summary.findings
+    )
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(summary.title)}</b><br>'
+        f"{escape(summary.rows_used)}</p>{html_table(summary.table)}"
+        f"<p>{'<br>'.join(map(escape, summary.statistics))}</p>{findings}</div>"
+    )

@@ -1,0 +1,173 @@
+"""Least squares on a whole matrix: by QR, by SVD, and by the products of its rows."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import linalg
+
+from plumbfit.errors import SolverError
+from plumbfit.kernels.doubled import EPS, Array
+from plumbfit.solvers.dependence import N_PROBES
+from plumbfit.solvers.factor import RANK_TOLERANCE, amplification, plain_factor
+from plumbfit.solvers.solution import norm
+from plumbfit.solvers.whole import Answer, Whole
+
+_MOST_ROW_AMPLIFICATION = 1e6  # one correction then leaves 12 digits
+
+
+def cannot_solve(solver: str) -> SolverError:
+    return SolverError(
+        f'solver="{solver}" cannot solve this problem: the columns depend on each other, or so '
+        'nearly that no digit would be right. Use solver="auto", which handles both.'
+    )
+
+
+def _random_vectors(size: int) -> Array:
+    return np.random.default_rng(0).standard_normal((N_PROBES, size))
+
+
+def by_qr(whole: Whole) -> Answer:
+    """Householder QR of [X y]."""
+    p, n = whole.x.shape
+    if p + whole.intercept > n:
+        raise cannot_solve("qr")
+    triangle = np.zeros((p + 1, p + 1))
+    triangle[: min(n, p + 1)] = np.linalg.qr(whole.xy.T, mode="r")
+    if not triangle.diagonal()[:p].all():
+        raise cannot_solve("qr")
+    root = linalg.solve_triangular(triangle[:p, :p], np.eye(p), check_finite=False).T
+    if not (np.abs(root) @ whole.noise < 1).all():
+        raise cannot_solve("qr")
+    slopes = linalg.solve_triangular(triangle[:p, :p], triangle[:p, p], check_finite=False)
+    condition = math.sqrt(amplification(root * whole.lengths, p))
+    return Answer(slopes, p, abs(triangle[p, p]), condition, root)
+
+
+def by_rows(whole: Whole) -> Answer | None:
+    """The shortest exact fit, from the products of the rows. None unless they are well apart."""
+    gram, ones = whole.x.T @ whole.x, whole.ones / whole.all_lengths[0]
+    if whole.intercept:  # centring took this direction out
+        gram += np.outer(ones, ones * gram.trace() / len(gram))
+    lengths = np.sqrt(gram.diagonal())
+    factor = plain_factor(gram, lengths, 0)
+    if factor is None or factor.amplification > _MOST_ROW_AMPLIFICATION:
+        return None
+    condition = math.sqrt(factor.amplification)
+    if 100 * condition * norm(whole.noise) > lengths.min():
+        return None
+
+    def shortest(targets: Array) -> Array:
+        return targets @ factor.root.T @ factor.root @ whole.x.T
+
+    # One product gives both the correction to the slopes and the null vectors.
+    start = np.vstack([shortest(whole.y), _random_vectors(len(whole.x))])
+    misses = start @ whole.x
+    misses[0] -= whole.y
+    found = start - shortest(misses)
+    rank, everything = len(gram) - whole.intercept, np.arange(len(whole.x))
+    return Answer(found[0], rank, 0.0, condition, null=found[1:], undetermined=everything)
+
+
+class Spectrum:
+    """The SVD of columns scaled to unit length, so that the rank does not depend on their units."""
+
+    def __init__(self, x: Array, lengths: Array, noise: Array, most_rank: int) -> None:
+        self.scale = np.where(lengths > noise, lengths, np.inf)
+        v, values, u = linalg.svd(x / self.scale[:, None], full_matrices=False, check_finite=False)
+        floor = np.maximum((noise / self.scale) @ np.abs(v), 4 * EPS * values.max(initial=0))
+        kept = np.flatnonzero(values > floor)[:most_rank]
+        self.v, self.values, self.u, self.rank = v[:, kept], values[kept], u[kept], len(kept)
+        self.root = (self.v / self.values).T / self.scale
+        self.condition = float(self.values[0] / self.values[-1]) if self.rank else 1.0
+        null = _random_vectors(len(x))
+        for _ in range(2):
+            null -= null @ self.v @ self.v.T
+        self.is_open = np.abs(null).max(axis=0) > min(1e-3, 1e3 * EPS * self.condition)
+        self.null = null * self.is_open / np.where(self.scale < np.inf, self.scale, 1.0)
+
+    def shortest(self, slopes: Array, nudge: float = 0.0) -> Array:
+        """For each row of slopes, the shortest that fit alike, in the columns' own units."""
+        is_open = self.is_open
+        if not is_open.any():
+            return slopes
+        # The open slopes are held only by the part of the row space that the others do not fill.
+        basis, sizes = self.v[is_open], np.where(self.scale < np.inf, self.scale, 0.0)[is_open]
+        if not is_open.all():
+            basis = linalg.svd(basis, full_matrices=False)[0][
+                :, : self.rank - int((~is_open).sum())
+            ]
+        if nudge:
+            noise = np.random.default_rng(1).standard_normal(basis.shape)
+            basis = basis + noise * nudge / math.sqrt(len(basis))
+        result = slopes.copy()
+        result[:, is_open] = _shortest(basis * sizes[:, None], (slopes[:, is_open] * sizes) @ basis)
+        return result
+
+
+def pseudo_inverse(matrix: Array) -> Array:
+    if not matrix.size:
+        return np.zeros(matrix.shape[::-1])
+    sizes = np.abs(matrix).max(axis=0)
+    lengths = sizes * np.linalg.norm(matrix / np.where(sizes > 0, sizes, 1.0), axis=0)
+    spectrum = Spectrum(matrix.T, lengths, RANK_TOLERANCE * lengths, len(matrix))
+    return spectrum.shortest(spectrum.root).T @ spectrum.u
+
+
+def by_svd(whole: Whole, collinear: str) -> Answer:
+    """The pseudo-inverse solution."""
+    p, n = whole.x.shape
+    xy = np.linalg.qr(whole.xy.T, mode="r").T if n > p + 1 else whole.xy
+    spectrum = Spectrum(xy[:-1], whole.lengths, whole.noise, n - whole.intercept)
+    effects, root = spectrum.u @ xy[-1], spectrum.root
+    slopes, residual = effects @ root, norm(xy[-1] - effects @ spectrum.u)
+    answer = Answer(slopes, spectrum.rank, residual, spectrum.condition)
+    if p <= n:
+        answer.root = root
+    else:
+        answer.variances = np.einsum("ij,ij->j", root, root)
+    if spectrum.rank == p:
+        return answer
+    answer.null, answer.undetermined = spectrum.null, np.flatnonzero(spectrum.is_open)
+    if collinear == "drop":
+        _drop_later(answer, spectrum.v, effects / spectrum.values, spectrum.values, spectrum.scale)
+        return answer
+    answer.slopes = spectrum.shortest(slopes[None])[0]
+    # Unequal units make that step more sensitive than the condition shows, so measure it.
+    nudged = spectrum.shortest(slopes[None], EPS * spectrum.condition)[0]
+    change = norm((nudged - answer.slopes) * whole.lengths)
+    answer.error = change and 4 * change / norm(answer.slopes * whole.lengths)
+    return answer
+
+
+def _shortest(matrix: Array, targets: Array) -> Array:
+    """The shortest b with b @ matrix = targets. Sorting the rows keeps the small ones accurate."""
+    result = np.zeros((len(targets), len(matrix)))
+    if targets.size:
+        order = np.argsort(-np.abs(matrix).max(axis=1), kind="stable")
+        q, r, pivots = linalg.qr(matrix[order], mode="economic", pivoting=True, check_finite=False)
+        solved = linalg.solve_triangular(r, targets.T[pivots], trans="T", check_finite=False)
+        result[:, order] = (q @ solved).T
+    return result
+
+
+def _drop_later(answer: Answer, v: Array, targets: Array, values: Array, scale: Array) -> None:
+    """Keep each column that adds a direction to the earlier ones; `v` has their coordinates."""
+    basis, kept = np.zeros((answer.rank, answer.rank)), []  # type: ignore[var-annotated]
+    tolerance = min(1e-4, 1e3 * EPS * answer.condition)
+    for j, row in enumerate(v):
+        if len(kept) == answer.rank:
+            break
+        rest = row - basis @ row @ basis
+        if norm(rest) > tolerance:
+            rest -= basis @ rest @ basis
+            basis[len(kept)] = rest / norm(rest)
+            kept.append(j)
+    inverse = np.linalg.pinv(v[kept], rtol=0)
+    answer.slopes[:] = 0.0
+    answer.slopes[kept] = targets @ inverse / scale[kept]
+    answer.root, answer.variances = np.zeros((answer.rank, len(v))), None
+    answer.root[:, kept] = inverse / values[:, None] / scale[kept]
+    answer.dropped = np.setdiff1d(np.arange(len(v)), kept)
+    answer.condition *= max(1.0, float(np.linalg.norm(inverse, 2))) if kept else 1.0

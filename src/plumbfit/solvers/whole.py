@@ -1,0 +1,126 @@
+"""All rows as one centred matrix, for the routes that cannot work in passes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from plumbfit.design.problem import Problem
+from plumbfit.kernels.block import Combination
+from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices
+from plumbfit.solvers.dependence import probes
+from plumbfit.solvers.factor import RANK_TOLERANCE
+from plumbfit.solvers.solution import (
+    Dependence,
+    Extent,
+    Solution,
+    column_norms,
+    digits_of,
+    norm,
+    unshift,
+    unshifted_root,
+)
+from plumbfit.solvers.units import check_units
+
+
+@dataclass(slots=True)
+class Answer:
+    """Slopes for centred columns, and what their solver knows about them."""
+
+    slopes: Array
+    rank: int
+    residual_norm: float
+    condition: float  # of the columns that count, scaled to unit length
+    root: Array | None = None  # root' root is the inverse of the moments
+    variances: Array | None = None  # its diagonal, where root is not kept
+    null: Array | None = None  # some vectors that the columns send to zero
+    undetermined: Indices | None = None
+    dropped: Indices | None = None
+    error: float = 0.0  # relative, beyond what the condition explains
+
+
+class Whole:
+    """The columns, one in each row of `x`: weighted and, given an intercept, centred."""
+
+    def __init__(self, problem: Problem) -> None:
+        z, weights = problem.matrix()
+        self.intercept, n = problem.design.intercept, z.shape[1]
+        self.rounded = problem.design.rounded
+        log_weights = 0.0 if weights is None else float(np.log(weights).sum())
+        weights = z[0].copy() if weights is None else weights
+        self.extent = Extent(n, float(weights.sum()), log_weights, z.min(axis=1), z.max(axis=1))
+        check_units(self.extent)
+        self.shift, self.remainder = np.zeros(len(z)), np.zeros(len(z))
+        if self.intercept:
+            # A rounded mean leaves columns with large offsets off centre, so centre twice.
+            shares = weights / self.extent.total_weight
+            self.shift[1:] = np.clip(z @ shares, self.extent.minimum, self.extent.maximum)[1:]
+            z -= self.shift[:, None]
+            self.remainder[1:] = z[1:] @ shares
+            z -= self.remainder[:, None]
+        if problem.weights is not None:
+            z *= np.sqrt(weights)
+        self.ones, self.x, self.y, self.xy = z[0], z[1:-1], z[-1], z[1:]
+        self.all_lengths = np.sqrt(np.einsum("ij,ij->i", z, z))
+        self.all_raw = np.hypot(self.all_lengths, self.shift * self.all_lengths[0])
+        self.lengths, self.noise = self.all_lengths[1:-1], RANK_TOLERANCE * self.all_raw[1:-1]
+
+    def solution(self, answer: Answer) -> Solution:
+        slopes, lengths, extent = answer.slopes, self.all_lengths, self.extent
+        shifted = np.append(self.remainder[-1] - slopes @ self.remainder[1:-1], slopes)
+        root = np.zeros((1 + (0 if answer.root is None else len(answer.root)), len(shifted)))
+        root[0, 0] = self.intercept / lengths[0]
+        if answer.root is not None:
+            root[1:, 1:], root[1:, 0] = answer.root, -answer.root @ self.remainder[1:-1]
+        coef = unshift(shifted, np.zeros(len(shifted)), self.shift)
+        unit_stderr = column_norms(unshifted_root(root, self.shift))
+        if answer.root is None:
+            unit_stderr[:] = np.nan
+        if answer.variances is not None:
+            unit_stderr[1:] = np.sqrt(answer.variances)
+
+        size, rank = norm(slopes * self.lengths), answer.rank + self.intercept
+        residual = answer.residual_norm
+        rounding = EPS * (self.all_raw[-1] + np.abs(slopes) @ self.all_raw[1:-1])
+        if rank == extent.n_rows or residual <= min(2 * rounding, 1024 * EPS * self.all_raw[-1]):
+            residual = 0.0
+        # The usual bound for a backward stable solver (Wedin), where a computed column is only as
+        # good as its rounding.
+        roundoff, condition = EPS, answer.condition
+        if self.rounded is not None:
+            offsets = (self.all_raw / np.where(lengths > 0, lengths, np.inf))[self.rounded]
+            roundoff *= max(1.0, offsets.max())
+        noise = 4 * roundoff * (size + lengths[-1] + condition * answer.residual_norm)
+        error = condition * noise / size + answer.error if size else 0.0
+        if self.intercept and size:
+            reach = np.abs(self.shift[1:-1] / np.where(self.lengths > 0, self.lengths, np.inf))
+            error *= max(1.0, reach.max() * size * lengths[0] / (size + abs(coef[0]) * lengths[0]))
+        exact = size > 100 * lengths[-1]
+        line = Combination(self.shift, Doubled.of(np.append(-shifted, 1.0)), exact)
+        solution = Solution(
+            coef, line, exact, None if answer.root is None else root, unit_stderr,
+            rank, norm(slopes @ self.x), residual, digits_of(error), extent,
+        )  # fmt: skip
+        if answer.null is not None:
+            solution.dependence = self._dependence(answer, solution)
+        return solution
+
+    def _dependence(self, answer: Answer, solution: Solution) -> Dependence:
+        assert answer.null is not None and answer.undetermined is not None
+        null = np.column_stack([-answer.null @ self.remainder[1:-1], answer.null])
+        involved = np.zeros(null.shape[1], dtype=np.bool_)
+        involved[1 + answer.undetermined] = True
+        shift = self.shift[:-1]
+        reach = np.abs(null) @ (np.abs(shift) + self.all_lengths[:-1] / self.all_lengths[0])
+        involved[0] = (np.abs(null @ shift) > 1e4 * EPS * answer.condition * reach).any()
+        undetermined = involved
+        if answer.dropped is not None:
+            undetermined = np.zeros_like(involved)
+            undetermined[1 + answer.dropped] = True
+            solution.coef[undetermined] = np.nan
+        solution.unit_stderr[undetermined] = np.nan
+        found = probes(
+            null, shift, self.all_lengths[:-1], self.all_raw[:-1], self.extent.total_weight
+        )
+        return Dependence([np.flatnonzero(involved)], undetermined, found)

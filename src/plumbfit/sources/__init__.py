@@ -1,0 +1,1 @@
+"""Where rows come from. A source gives batches of named columns, always in the same order."""

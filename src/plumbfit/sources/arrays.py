@@ -1,0 +1,135 @@
+"""X, y and weights as the user passes them, without a formula."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from plumbfit.errors import ArgumentTypeError, DataError, quoted
+from plumbfit.kernels.block import SMALL_CELLS
+from plumbfit.sources.base import Categories, Role
+from plumbfit.sources.columns import as_array, library_of, read_column
+from plumbfit.sources.frames import FrameTable, is_frame, is_lazy, locator, pandas_index
+
+
+def read_numbers(values: Any, what: str, index: Any = None) -> Any:
+    """One column of numbers. Text is refused, even if it spells numbers."""
+    column = read_column(values, what, locate=locator(index))
+    if not isinstance(column, Categories):
+        return column
+    words = [i for i, label in enumerate(column.labels) if not _spells_number(label)]
+    row = int(np.argmax(np.isin(column.codes, words) if words else column.codes >= 0))
+    example = column.labels[column.codes[row]] if column.labels else None
+    raise DataError(
+        f"{what} holds text or categories ({locator(index)(row)} is {quoted(example)}), and "
+        "numbers are needed. Convert it, or use a formula, in which text becomes a factor."
+    )
+
+
+def _spells_number(label: Any) -> bool:
+    try:
+        float(label)
+    except ValueError:
+        return False
+    return True
+
+
+def read_vector(values: Any, what: str) -> Any:
+    """y or weights: one value for each row."""
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiub":
+        return values
+    index = pandas_index(values)
+    if is_frame(values):
+        table = FrameTable(values.collect() if is_lazy(values) else values)
+        if len(table.names) != 1:
+            raise DataError(f"{what} must be one column, but it has {len(table.names)}.")
+        values = table.column(table.names[0])
+    elif library_of(values) in ("", "numpy"):
+        values = _as_sequence(values, what)
+        if values.shape[1:] == (1,):
+            values = values[:, 0]
+    return read_numbers(values, what, index)
+
+
+def _as_sequence(values: Any, what: str) -> Any:
+    array = as_array(values, what)
+    if array.ndim == 0:
+        raise ArgumentTypeError(
+            f"{what} must be an array, a list or a frame with one entry for each row, "
+            f"not {type(values).__name__}."
+        )
+    return array
+
+
+def read_matrix(
+    values: Any, wanted: Sequence[Hashable] | None = None, width: int = 1, what: str = "X"
+) -> tuple[dict[Hashable, Any], Sequence[Hashable] | None, int]:
+    """The parts of X in order, the names of its columns if it has any, and its row count.
+
+    Where X has names, `wanted` picks and orders its columns. A flat list of `width` values, for a
+    fit that has as many columns, is one row.
+    """
+    if type(values) is not np.ndarray:
+        if is_frame(values):
+            values = values.collect() if is_lazy(values) else values
+            return _read_frame(FrameTable(values), wanted)
+        if library_of(values) not in ("", "numpy"):
+            column, name = read_vector(values, what), getattr(values, "name", None)
+            return {(Role.X, 0): column}, None if name in (None, "") else [name], len(column)
+        values = _as_sequence(values, what)
+    if values.shape == (width,):
+        values = values[None]
+    if values.ndim not in (1, 2):
+        raise DataError(
+            f"{what} must have a row for each observation and a column for each variable, but its "
+            f"shape is {values.shape}. Reshape it to two dimensions."
+        )
+    if values.dtype.kind in "fiub":
+        return {(Role.X, 0): values}, None, len(values)
+    columns = values.T if values.ndim == 2 else [values]
+    parts: dict[Hashable, Any] = {
+        (Role.X, j): read_numbers(column, f"Column {j} of {what}")
+        for j, column in enumerate(columns)
+    }
+    return parts, None, len(values)
+
+
+def _read_frame(
+    table: FrameTable, wanted: Sequence[Hashable] | None
+) -> tuple[dict[Hashable, Any], Sequence[Hashable], int]:
+    names = list(table.names if wanted is None else map(table.find, wanted))
+    if len(set(names)) < len(names):
+        name = Counter(names).most_common(1)[0][0]
+        raise DataError(f"X has two columns named {quoted(name)}. Rename or remove one.")
+    if table.index is not None and names == table.names and names:
+        matrix = _pandas_matrix(table.data)
+        if matrix is not None:
+            return {(Role.X, 0): matrix}, names, len(matrix)
+    parts: dict[Hashable, Any] = {
+        (Role.X, j): read_numbers(table.column(name), f"Column {quoted(name)} of X", table.index)
+        for j, name in enumerate(names)
+    }
+    return parts, names, table.length(dict(zip(names, parts.values(), strict=True)))
+
+
+def _pandas_matrix(frame: Any) -> Any:
+    """The frame as one numeric array, if it is small or that takes no copy."""
+    if frame.size > SMALL_CELLS:
+        head, first = frame.iloc[:1].to_numpy(), frame.iloc[:1, 0].to_numpy()
+        if not np.may_share_memory(head, first):
+            return None
+    matrix = frame.to_numpy()
+    if matrix.dtype.kind not in "fiub" or "category" in map(str, set(frame.dtypes.values)):
+        return None
+    return matrix
+
+
+def n_columns(parts: Mapping[Hashable, Any]) -> int:
+    return sum(part.shape[1] if getattr(part, "ndim", 1) == 2 else 1 for part in parts.values())
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

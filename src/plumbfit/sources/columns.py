@@ -1,0 +1,243 @@
+"""Turn one column from NumPy, pandas, polars or Arrow into numbers or `Categories`."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from plumbfit.errors import DataError, quoted
+from plumbfit.kernels.block import SMALL_CELLS
+from plumbfit.sources.base import Categories, Deferred, by_position
+
+_DAY = np.timedelta64(1, "D")
+
+
+def library_of(value: object) -> str:
+    """The package that a value's class comes from, found without importing anything."""
+    for kind in type(value).__mro__:
+        package = kind.__module__.partition(".")[0]
+        if package in ("numpy", "pandas", "polars", "pyarrow"):
+            return package
+    return ""
+
+
+def read_column(
+    values: Any, what: str, as_labels: bool = False, locate: Callable[[int], str] = by_position
+) -> Any:
+    """An array of numbers, `Deferred` numbers, or `Categories` for text and categorical columns.
+
+    Dates and durations become days, unless the column is wanted `as_labels`.
+    """
+    library = library_of(values)
+    if library == "pandas":
+        column = _from_pandas(values, what, locate)
+    elif library == "polars":
+        column = _from_polars(values, what, as_labels)
+    elif library == "pyarrow":
+        column = _from_arrow(values, what, as_labels)
+    else:
+        column = as_array(values, what)
+        if column.ndim != 1:
+            raise DataError(f"{what} must be one column, but its shape is {column.shape}.")
+    if isinstance(column, np.ndarray):
+        column = _from_numpy(column, what, as_labels, locate)
+    if as_labels and not isinstance(column, Categories):
+        return factorise(column[:])
+    return column
+
+
+def as_array(values: Any, what: str) -> Any:
+    if isinstance(values, np.ma.MaskedArray):
+        plain = values.astype(float if values.dtype.kind in "fiub" else object)
+        return plain.filled(np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        lengths = [np.size(row) for row in values]
+        row = next((i for i, length in enumerate(lengths) if length != lengths[0]), 0)
+        raise DataError(
+            f"The rows of {what} must all be as long, but row {row} has {lengths[row]} values "
+            f"and row 0 has {lengths[0]}."
+        ) from None
+    if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
+        return np.asarray(values, dtype=object)  # NumPy would make text of the numbers as well
+    return array
+
+
+def days(values: Any) -> Any:
+    """Dates as days since 1970, and durations as days."""
+    if np.datetime_data(values.dtype)[0] in ("Y", "M"):
+        values = values.astype(values.dtype.kind + "8[D]")
+    return (values - np.datetime64(0, "D") if values.dtype.kind == "M" else values) / _DAY
+
+
+def factorise(values: Any) -> Categories:
+    """The distinct numbers or dates in an array, as labels."""
+    if values.dtype.kind in "iu" and len(values):
+        least, most = int(values.min()), int(values.max())
+        if most - least < len(values) and most < 2**63:  # counting is faster than sorting
+            offsets = values.astype(np.intp) - least
+            present = np.bincount(offsets) > 0
+            codes = (np.cumsum(present, dtype=np.int32) - 1)[offsets]
+            return Categories(codes, (np.flatnonzero(present) + least).tolist())
+    known = values == values
+    labels = np.unique(values[known])
+    codes = np.where(known, np.searchsorted(labels, values), -1).astype(np.int32)
+    if labels.dtype.kind == "M":
+        return Categories(codes, np.datetime_as_string(labels, unit="auto").tolist())
+    return Categories(codes, (days(labels) if labels.dtype.kind == "m" else labels).tolist())
+
+
+def _from_numpy(values: Any, what: str, as_labels: bool, locate: Callable[[int], str]) -> Any:
+    kind = values.dtype.kind
+    if kind in "fiub":
+        return values
+    if kind in "Mm":
+        return values if as_labels else days(values)
+    if kind in "OUST":
+        cells = (values.astype(str) if kind == "S" else values).tolist()
+        return _from_objects(cells, what, as_labels, locate)
+    if kind == "c" and len(values):
+        row = int(np.argmax(values.imag != 0))
+        raise DataError(
+            f"{what} is complex ({locate(row)} is {values[row]}), and only real numbers can be "
+            "fitted. Take its real part or its magnitude."
+        )
+    raise DataError(f"{what} has the type {values.dtype}. Convert it to numbers or text.")
+
+
+def _from_objects(
+    cells: list[Any], what: str, as_labels: bool, locate: Callable[[int], str]
+) -> Any:
+    """Python values of any mix of types, each distinct one looked at once."""
+    distinct: dict[Any, int] = {}
+    try:
+        codes = np.array([distinct.setdefault(cell, len(distinct)) for cell in cells], np.int32)
+        values = [_scalar(cell) for cell in distinct]
+    except TypeError:
+        row = next(i for i, cell in enumerate(cells) if not _is_scalar(cell))
+        raise DataError(
+            f"{what} holds {quoted(cells[row])} in {locate(row)}. "
+            "Each cell must be a real number, a date or text."
+        ) from None
+    kinds = {type(value) for value in values if value is not None}
+    if kinds == {np.datetime64}:
+        return _from_numpy(np.array(values, "M8[us]")[codes], what, as_labels, locate)
+    if as_labels or not kinds <= {bool, int, float}:
+        plain = kinds <= {bool, int, float}
+        labels = [value if plain or value is None else str(value) for value in values]
+        return relabel(Categories(codes, values), labels)
+    return np.array(values, dtype=np.float64)[codes]
+
+
+def _scalar(cell: Any) -> Any:
+    """A cell as None, bool, int, float, str or datetime64. Anything else is a TypeError."""
+    if isinstance(cell, str):
+        return str(cell)
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(cell, bool | np.bool_):
+        return bool(cell)
+    if isinstance(cell, datetime.timedelta | np.timedelta64):
+        return float(np.timedelta64(cell) / _DAY)
+    if isinstance(cell, numbers.Integral) and abs(int(cell)) < 2**1023:
+        return int(cell)
+    if isinstance(cell, datetime.datetime) and cell.tzinfo:
+        cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(cell, datetime.date | np.datetime64):
+        return np.datetime64(cell, "us")
+    if isinstance(cell, complex | numbers.Integral) or not isinstance(cell, numbers.Number):
+        raise TypeError
+    return None if cell != cell else float(cell)  # type: ignore[arg-type]
+
+
+def _is_scalar(cell: Any) -> bool:
+    try:
+        _scalar(cell)
+    except TypeError:
+        return False
+    return True
+
+
+def relabel(column: Categories, labels: list[Any]) -> Categories:
+    """Give each label a new one. Equal ones unite, and None is missing."""
+    distinct: dict[Hashable, int] = {}
+    mapping = [-1 if new is None else distinct.setdefault(new, len(distinct)) for new in labels]
+    if len(distinct) == len(labels):
+        return Categories(column.codes, labels, column.ordered)
+    codes = np.array([*mapping, -1], dtype=np.int32)[column.codes]
+    return Categories(codes, list(distinct), column.ordered)
+
+
+def without_unused(column: Categories) -> Categories:
+    used = set(column.in_use().tolist())
+    return relabel(column, [label if i in used else None for i, label in enumerate(column.labels)])
+
+
+def _plain_labels(labels: list[Any]) -> list[Hashable]:
+    return [label if isinstance(label, str | int | float) else str(label) for label in labels]
+
+
+def _from_pandas(series: Any, what: str, locate: Callable[[int], str]) -> Any:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return series.values
+    if dtype.name == "category":
+        return Categories(series.array.codes, _plain_labels(dtype.categories.tolist()), True)
+    if dtype.kind in "fiub":
+        if not series.hasnans:
+            return series.to_numpy(dtype=getattr(dtype, "numpy_dtype", np.float64))
+        return series.to_numpy(dtype=np.float64, na_value=np.nan)
+    if dtype.kind == "M":
+        return series.to_numpy(dtype=f"M8[{getattr(dtype, 'unit', 'us')}]", na_value=None)
+    if dtype.type is str:
+        codes, labels = series.array.factorize()
+        return Categories(codes, labels.tolist())
+    return series.to_numpy(dtype=object)
+
+
+def _from_polars(series: Any, what: str, as_labels: bool) -> Any:
+    import polars as pl
+
+    dtype = series.dtype
+    if isinstance(dtype, pl.String | pl.Categorical):
+        series = series.cast(pl.String)
+        series = series.cast(pl.Enum(series.drop_nulls().unique(maintain_order=True)))
+    if isinstance(series.dtype, pl.Enum):
+        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return Categories(codes, series.dtype.categories.to_list(), isinstance(dtype, pl.Enum))
+    if isinstance(dtype, pl.Date | pl.Datetime | pl.Duration):
+        return series.to_numpy()
+    if not (dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.Null)):
+        raise DataError(f"{what} has the type {dtype}. Convert it to numbers or text.")
+
+    gaps = series.null_count() > 0
+    if as_labels and gaps and not dtype.is_float():  # keeps whole numbers and bools what they are
+        distinct = series.drop_nulls().unique().sort()
+        codes = series.rank("dense").cast(pl.Int32).fill_null(0).to_numpy() - 1
+        return Categories(codes, _plain_labels(distinct.to_list()))
+    native = not gaps and dtype not in (pl.Decimal, pl.Int128, pl.UInt128, pl.Null)
+
+    def read(rows: slice) -> Any:
+        part = series if rows == slice(None) else series[rows]
+        return (part if native else part.cast(pl.Float64)).to_numpy()
+
+    if len(series) < SMALL_CELLS // 16 or (native and series.n_chunks() == 1):
+        return read(slice(None))
+    return Deferred(len(series), read)
+
+
+def _from_arrow(array: Any, what: str, as_labels: bool) -> Any:
+    import polars as pl
+    import pyarrow as pa
+
+    if not pa.types.is_dictionary(array.type):
+        return _from_polars(pl.from_arrow(array, rechunk=False), what, as_labels)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    codes = array.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+    return Categories(codes, _plain_labels(array.dictionary.to_pylist()), True)

@@ -1,0 +1,88 @@
+"""Whatever polars can scan: Parquet, Arrow, JSON Lines, and the user's own lazy frames."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+
+import polars as pl
+
+from plumbfit.errors import DataError, printable
+from plumbfit.sources.files.file import File
+from plumbfit.sources.options import ReadOptions
+from plumbfit.sources.streams import Piece, StreamTable
+from plumbfit.sources.text import ColumnReader
+
+_PIECE_CELLS = 2**21
+_LEAST_PIECE_ROWS = 2**14
+
+
+class LazyTable(StreamTable):
+    def __init__(
+        self, scan: Callable[[], pl.LazyFrame], options: ReadOptions, file: File | None = None
+    ) -> None:
+        self.options, self._file = options, file
+        self.title = file.title if file else "The data"
+        with self._errors():
+            self._frame = scan()
+            self.names = self._frame.collect_schema().names()
+
+    def stamp(self) -> object:
+        return self._file and self._file.stamp()
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            reason = printable(str(error).partition("\n")[0][:200])
+            raise DataError(
+                f"{self.title} cannot be read ({reason}). Check that it is whole and undamaged."
+            ) from None
+
+    def pieces(self, readers: Mapping[str, ColumnReader], everything: bool) -> Iterator[Piece]:
+        places = range(len(self.names)) if everything else map(self.names.index, readers)
+        query = self._frame.select(pl.nth(list(places) or [0]))
+        size = max(_LEAST_PIECE_ROWS, _PIECE_CELLS // len(query.collect_schema()))
+        start = 0
+        with self._errors():
+            for frame in query.collect_batches(chunk_size=size):
+                yield self._piece(frame, start, readers, everything)
+                start += len(frame)
+        if not start:
+            yield self._piece(pl.DataFrame(schema=query.collect_schema()), 0, readers, everything)
+
+    def _piece(
+        self, frame: pl.DataFrame, start: int, readers: Mapping[str, ColumnReader], everything: bool
+    ) -> Piece:
+        where = f" of {self.title}" if self._file else ""
+        return Piece(
+            {name: frame.get_column(name) for name in readers},
+            len(frame),
+            lambda row: f"row {start + row}{where}",
+            everything=frame.get_columns() if everything else None,
+        )
+
+
+def scanner(file: File) -> Callable[[], pl.LazyFrame] | None:
+    """How to scan a file, going by its first bytes. None if it is in none of these formats."""
+    if file.start.startswith(b"PAR1"):
+        return lambda: pl.scan_parquet(file.content(), glob=False, hive_partitioning=False)
+    if file.start.startswith(b"ARROW1"):
+        return lambda: pl.scan_ipc(file.content(), glob=False)
+    if file.start.startswith(b"\xff\xff\xff\xff"):
+        return lambda: pl.read_ipc_stream(file.content()).lazy()
+    opening = b"".join(file.start.translate(None, b"\0\xef\xbb\xbf\xff\xfe").split())
+    if opening.startswith((b'{"', b'[{"')):
+        return lambda: _scan_json(file, opening.startswith(b"["))
+    return None
+
+
+def _scan_json(file: File, is_array: bool) -> pl.LazyFrame:
+    from plumbfit.sources.files.decoding import text_pieces
+
+    with file.open() as (stream, _):
+        text = b"".join(text_pieces(stream, None, file.title))
+    # A type guessed from the first rows would lose a decimal that comes later.
+    read = pl.read_json if is_array else pl.read_ndjson
+    return read(text, infer_schema_length=None).lazy()

@@ -1,0 +1,244 @@
+"""CSV and its relatives.
+
+polars parses the pieces that are strictly regular. It would pass over a row with extra cells, or
+swallow the rows between two stray quotes, so any other piece goes through the `csv` module.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plumbfit.errors import DataError, count, quoted
+from plumbfit.sources import numerals
+from plumbfit.sources.files import header
+from plumbfit.sources.files.decoding import text_pieces
+from plumbfit.sources.files.file import File
+from plumbfit.sources.options import ReadOptions
+from plumbfit.sources.streams import Piece, StreamTable
+from plumbfit.sources.text import ColumnReader
+from plumbfit.sources.threads import ordered_map
+
+_NEWLINE, _QUOTE = b'\n"'
+_HEAD_BYTES = 2**20
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
+_PLAIN_NUMBER = re.compile(r"[-+0-9.eE]*")
+
+
+def _lines(data: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="\n")
+
+
+def refuse_totals(last_row: list[Any], above: list[Any], title: str) -> None:
+    """A row of totals under a table would be fitted as if it were data."""
+    first = next((cell for cell in last_row if cell), None)
+    if isinstance(first, str) and _TOTAL.fullmatch(first.strip()) and first not in above:
+        raise DataError(
+            f"{title} ends in a row called {quoted(first)}, which looks like a summary of the "
+            "others. Delete it, or rename it if it is data."
+        )
+
+
+class DelimitedTable(StreamTable):
+    typed = False
+    if_repeated = 'Rename one, or name all the columns in order with columns=["a", "b", ...].'
+
+    def __init__(self, file: File, options: ReadOptions, named: Collection[str]) -> None:
+        self.file, self.options, self.title = file, options, file.title
+        with contextlib.closing(self._texts()) as texts:  # type: ignore[type-var]
+            first = next(texts, (b"", 1.0))[0]
+        lines, size = [], 0
+        for line in islice(_lines(first), 10 * header.HEAD_ROWS):
+            lines.append(line)
+            size += len(line)
+            if size > _HEAD_BYTES and len(lines) > 10:
+                break
+        self.delimiter, found = header.sniff(lines, options, named)
+        self._header = header.with_given_names(found, options, self.title)
+        self._data_start = len("".join(lines[: self._header.line]).encode())
+        self.names = self._header.names
+        self.decimal_hint = header.decimal_hint(self._header, self.delimiter)
+
+    def stamp(self) -> object:
+        return self.file.stamp()
+
+    def _texts(self) -> Iterator[tuple[bytes, float]]:
+        size = self.file.stamp()[0]
+        with self.file.open() as (stream, stored):
+            for data in text_pieces(stream, self.options.encoding, self.title):
+                yield data, stored.tell() / size
+
+    def pieces(self, readers: Mapping[str, ColumnReader], everything: bool) -> Iterator[Piece]:
+        places = {name: self.names.index(name) for name in readers}
+        # Only the fastest way to read a column is chosen here; its reader still has the last word.
+        floats = {
+            places[name]
+            for name, reader in readers.items()
+            if reader.kind is None and reader.mark in ("", ".") and not everything
+        }
+        floats = {
+            j for j in floats
+            if all(_PLAIN_NUMBER.fullmatch(row[j]) for row in self._header.rows if j < len(row))
+        }  # fmt: skip
+        used = list(range(len(self.names))) if everything else sorted(places.values()) or [0]
+
+        def parse(item: tuple[int, tuple[bytes, float]]) -> Piece:
+            number, (data, share) = item
+            data = data[self._data_start :] if number == 0 else data
+            if share == 1:
+                self._check_end(data)
+            columns = self._parse_regular(data, used, floats) or self._parse_any(data, used, number)
+            return Piece(
+                {name: columns[j] for name, j in places.items()},
+                len(columns[used[0]]),
+                lambda row: self._locate(number, row),
+                share,
+                list(columns.values()) if everything else None,
+            )
+
+        texts = enumerate(self._texts())
+        yield parse(next(texts))
+        yield from ordered_map(parse, texts, ahead=1)
+
+    def _check_end(self, data: bytes) -> None:
+        tail = data[-4096:].decode(errors="ignore").splitlines()
+        with contextlib.suppress(csv.Error, ValueError):
+            *above, last = (cells for _, cells in header.split_rows(tail, self.delimiter))
+            refuse_totals(last, [cell for row in above for cell in row], self.title)
+
+    def _parse_regular(
+        self, data: bytes, used: list[int], floats: set[int]
+    ) -> dict[int, Any] | None:
+        if self.delimiter.isspace() and self.delimiter != "\t":
+            return None
+        n_rows = _count_regular(data, ord(self.delimiter), len(self.names), len(used))
+        if not n_rows:
+            return None
+        for as_floats in (floats, set()) if floats else (floats,):
+            schema = {
+                str(j): pl.Float64 if j in as_floats else pl.String for j in range(len(self.names))
+            }
+            try:
+                frame = pl.read_csv(
+                    data, has_header=False, separator=self.delimiter, schema=schema, columns=used
+                )
+            except pl.exceptions.PolarsError:
+                continue
+            return (
+                None
+                if len(frame) != n_rows or _may_have_blank(frame)
+                else dict(zip(used, frame, strict=True))
+            )
+        return None
+
+    def _rows(self, data: bytes, number: int) -> Iterator[header.Row]:
+        """The rows of a piece, each as long as the header."""
+        width, line = len(self.names), 0
+        try:
+            for end, cells in header.split_rows(_lines(data), self.delimiter):
+                line = end
+                if len(cells) != width and _is_note(cells):
+                    continue
+                shifted = len(cells) < width and self.delimiter.startswith(" ")
+                if shifted or any(cells[width:]):
+                    raise DataError(
+                        f"The header has {count(width, 'cell')}, but {self._line(number, line)} "
+                        f"has {len(cells)}. "
+                        + (
+                            "Write NA for a missing value."
+                            if shifted
+                            else "Put cells that hold the delimiter in quotes, or name the delimiter."
+                        )
+                    )
+                if any(
+                    "\n" in cell and cell.count(self.delimiter) >= width
+                    for cell in cells
+                    if len(cell) > width
+                ):
+                    raise csv.Error
+                yield line, cells + [""] * (width - len(cells))
+        except csv.Error:
+            raise DataError(
+                f"The row after {self._line(number, line)} cannot be split into cells. "
+                "Look there for a quote that is not closed."
+            ) from None
+
+    def _parse_any(self, data: bytes, used: list[int], number: int) -> dict[int, Any]:
+        rows = [[cells[j] for j in used] for _, cells in self._rows(data, number)]
+        columns = zip(*rows, strict=True) if rows else [()] * len(used)
+        return {
+            j: pl.Series(cells, dtype=pl.String) for j, cells in zip(used, columns, strict=True)
+        }
+
+    def _line(self, number: int, line: int) -> str:
+        """Lines are counted only when a message needs one."""
+        before = sum(data.count(b"\n") for data, _ in islice(self._texts(), number))
+        return f"line {line + (before or self._header.line):,} of {self.title}"
+
+    def _locate(self, number: int, row: int) -> str:
+        data = next(islice(self._texts(), number, None))[0]
+        rows = self._rows(data[self._data_start :] if number == 0 else data, number)
+        return self._line(number, next(islice(rows, row, None), (row + 1,))[0])
+
+
+def _is_note(cells: list[str]) -> bool:
+    """A comment, or a line of prose such as a source under the table."""
+    if cells[0].startswith("# "):
+        return True
+    return len(cells) == 1 and " " in cells[0] and not numerals.LOOKS_LIKE.match(cells[0])
+
+
+def _may_have_blank(frame: pl.DataFrame) -> bool:
+    """Whether a row is empty in all of these columns."""
+    if any(column.dtype == pl.Float64 and not column.null_count() for column in frame):
+        return False
+    blank = None
+    for column in frame:
+        if column.dtype == pl.String:
+            empty = column.str.strip_chars(" \t-=").fill_null("") == ""
+        else:
+            empty = column.is_null()
+        blank = empty if blank is None else blank & empty
+        if not blank.any():
+            return False
+    return True
+
+
+def _count_regular(data: bytes, delimiter: int, width: int, n_used: int) -> int:
+    """The number of rows, if each has `width` cells and quotes only wrap whole cells. Else 0."""
+    if not data:
+        return 0
+    text = np.frombuffer(data, dtype=np.uint8)
+    is_open = data[-1] != _NEWLINE
+    has_quotes = _QUOTE in data
+    step = 2**18  # small enough for the masks to stay in cache
+    chunks = [text[start : start + step] for start in range(0, len(text), step)]
+    if n_used == width and not has_quotes:  # polars then refuses long rows itself
+        n_rows = sum(np.count_nonzero(chunk == _NEWLINE) for chunk in chunks) + is_open
+        n_cuts = sum(np.count_nonzero(chunk == delimiter) for chunk in chunks)
+        return int(n_rows) if n_cuts == n_rows * (width - 1) else 0
+
+    def find(chunk: Any) -> Any:
+        found = (chunk == delimiter) | (chunk == _NEWLINE)
+        return np.flatnonzero(found | (chunk == _QUOTE) if has_quotes else found)
+
+    places = np.concatenate([find(chunk) + i * step for i, chunk in enumerate(chunks)])
+    marks = text[places]
+    if has_quotes:
+        is_quote = marks == _QUOTE
+        inside = np.logical_xor.accumulate(is_quote)
+        follows_mark = np.diff(places, prepend=-1) == 1
+        if inside[-1] or not follows_mark[is_quote & inside].all():
+            return 0
+        marks = marks[~(inside | is_quote)]
+    ends = np.append(marks == _NEWLINE, [True] * is_open).astype(np.bool_)
+    n_rows = np.count_nonzero(ends)
+    return int(n_rows) if len(ends) == n_rows * width and ends[width - 1 :: width].all() else 0

@@ -1,0 +1,82 @@
+"""A file that can be opened again for each pass."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from plumbfit.errors import DataError, MissingFileError, printable, suggestion
+
+_GZIP = b"\x1f\x8b"
+
+
+class File:
+    def __init__(self, source: Any) -> None:
+        """From a path, "-" for standard input, or an open file."""
+        if hasattr(source, "read"):
+            self.title = printable(getattr(source, "name", "The file"))
+            self.path = self._spool(source)
+        elif isinstance(source, str) and source == "-":
+            self.title, self.path = "Standard input", self._spool(sys.stdin.buffer)
+        else:
+            self.title, self.path = printable(os.fspath(source)[:300]), Path(source)
+            with self._errors():
+                self.path = self.path.expanduser()
+                if not self.path.is_file():  # a pipe can be read only once
+                    with self.path.open("rb") as pipe:
+                        self.path = self._spool(pipe)
+        with self._errors(), self.path.open("rb") as stream:
+            self.is_compressed = stream.read(2) == _GZIP
+        with self.open() as (stream, _):
+            self.start = stream.read(256)
+
+    def _spool(self, stream: Any) -> Path:
+        with tempfile.NamedTemporaryFile(prefix="plumbfit-", delete=False) as copy:
+            weakref.finalize(self, os.unlink, copy.name)
+            if isinstance(stream.read(0), str):
+                copy.writelines(line.encode(errors="surrogateescape") for line in stream)
+            else:
+                shutil.copyfileobj(stream, copy)
+        return Path(copy.name)
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            names = os.listdir(self.path.parent) if self.path.parent.is_dir() else []
+            nearest = suggestion(self.path.name, names[:10_000])
+            hint = nearest if nearest.startswith("Did") else "Check the path."
+            raise MissingFileError(f"There is no file {self.title}. {hint}") from None
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise DataError(f"{self.title} is damaged ({error}). Get a new copy.") from None
+        except OSError as error:
+            raise DataError(f"{self.title} cannot be read: {error.strerror}.") from None
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """The content, and the file as it is stored."""
+        with self._errors(), self.path.open("rb") as stored:
+            content: Any = gzip.GzipFile(fileobj=stored) if self.is_compressed else stored
+            yield content, stored
+
+    def content(self) -> Path | bytes:
+        """What a library that wants the whole file can open."""
+        if not self.is_compressed:
+            return self.path
+        with self.open() as (stream, _):
+            return stream.read()
+
+    def stamp(self) -> tuple[int, int]:
+        with self._errors():
+            status = self.path.stat()
+        return status.st_size, status.st_mtime_ns

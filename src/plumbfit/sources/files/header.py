@@ -1,0 +1,123 @@
+"""Find the header among a file's first rows, and the delimiter that splits them."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from plumbfit.errors import DataError, count
+from plumbfit.sources import numerals
+from plumbfit.sources.options import ReadOptions
+
+SPACES, WIDE_SPACES = " ", "  "  # any run of blanks; two or more, which lets a cell hold one
+HEAD_ROWS = 200
+_DELIMITERS = (",", ";", "\t", "|", SPACES, WIDE_SPACES)
+_RULE = re.compile(r"[-=+|:\s]*[-=]{3}[-=+|:\s]*")
+_MOST_TITLE_ROWS = 100
+
+Row = tuple[int, list[str]]  # the number of its last line, from 1, and its cells
+
+
+def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    """The rows that hold something, with the spaces around their cells removed."""
+    if delimiter == WIDE_SPACES:
+        lines, delimiter = (re.sub(r"\s{2,}", "\t", line.strip()) for line in lines), "\t"
+    elif delimiter == SPACES:
+        lines = (line.strip().replace("\t", " ") for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        text = "".join(cells)
+        if text and not (("---" in text or "===" in text) and _is_rule(cells)):
+            yield reader.line_num, cells
+
+
+def _is_rule(cells: list[str]) -> bool:
+    return all(_RULE.fullmatch(cell[:1000]) for cell in cells if cell)
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    names: list[str]
+    line: int  # the data start after this one
+    rows: list[list[str]]  # the first of them
+    score: tuple[float, ...]
+
+
+def find_header(rows: list[Row], named: Collection[str]) -> Header:
+    """The row with most of the `named` columns or, among equals, that best fits the rows below."""
+    if not rows:
+        return Header([], 0, [], ())
+    width, n_agreeing = Counter(len(cells) for _, cells in rows[len(rows) // 2 :]).most_common(1)[0]
+    filled = max(sum(map(bool, cells)) for _, cells in rows[-20:])
+    agreement = n_agreeing / (len(rows) - len(rows) // 2)
+
+    def candidate(index: int) -> Header:
+        line, names = rows[index]
+        if names[0] == "#" and len(names) == width + 1:  # as numpy.savetxt writes a header
+            names = names[1:]
+        elif names[0].startswith("#") and names[0] not in named and names[0][1:].strip() in named:
+            names = [names[0][1:].strip(), *names[1:]]
+        is_full = 2 * sum(map(bool, names)) > min(filled, width)
+        matches = len(set(names).intersection(named))
+        score = (
+            matches,
+            len(names) == width,
+            width > 1,
+            agreement > 0.5,
+            is_full,
+            agreement,
+            -index,
+        )
+        return Header(names, line, [cells for _, cells in rows[index + 1 :]], score)
+
+    return max(map(candidate, range(min(len(rows), _MOST_TITLE_ROWS))), key=lambda h: h.score)
+
+
+def with_given_names(header: Header, options: ReadOptions, title: str) -> Header:
+    """Apply the `columns` option. A first row that has numbers is data, not a header."""
+    if not header.names:
+        raise DataError(f"{title} is empty. It needs a row of column names, then the data.")
+    numeric = [bool(numerals.LOOKS_LIKE.fullmatch(name)) for name in header.names if name]
+    if options.columns is None:
+        if all(numeric) and not header.score[0]:
+            raise DataError(
+                f"{title} starts with numbers, not with a row of column names. "
+                'Add one, or name the columns in order, as in columns=["x", "y"].'
+            )
+        return header
+    names = list(options.columns)
+    if len(names) != len(header.names):
+        raise DataError(
+            f"{title} has {count(len(header.names), 'column')}, but the columns option names "
+            f"{len(names)}. Name them all, in order."
+        )
+    if any(numeric):
+        return Header(names, header.line - 1, [header.names, *header.rows], header.score)
+    return Header(names, header.line, header.rows, header.score)
+
+
+def sniff(lines: list[str], options: ReadOptions, named: Collection[str]) -> tuple[str, Header]:
+    """The delimiter under which the best header is found, and that header."""
+    found = {}
+    for delimiter in [options.delimiter] if options.delimiter else _DELIMITERS:
+        try:
+            rows = list(islice(split_rows(lines, delimiter), HEAD_ROWS))
+        except csv.Error:
+            rows = []
+        found[delimiter] = find_header(rows, named)
+    best = max(found, key=lambda delimiter: found[delimiter].score[:-1])
+    return best, found[best]
+
+
+def decimal_hint(header: Header, delimiter: str) -> str:
+    """What the first rows show of the decimal mark; see `numerals.read`."""
+    cells = (cell for row in header.rows for cell in row if "," in cell or "." in cell)
+    shown = numerals.marks_shown(islice(cells, 2000))
+    if len(shown) == 1:
+        return shown.pop()
+    return "?" if delimiter == ";" and len(header.names) > 1 else ""

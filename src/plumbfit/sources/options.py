@@ -1,0 +1,71 @@
+"""Options that settle how a file or a column of text is read."""
+
+from __future__ import annotations
+
+import codecs
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from plumbfit.errors import ArgumentTypeError, OptionError, check_choice, quoted, suggestion
+
+
+@dataclass(frozen=True, slots=True)
+class ReadOptions:
+    """Each is None unless the user has set it."""
+
+    sheet: str | int | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    na_values: Collection[str] | None = None
+    dayfirst: bool | None = None
+    columns: Collection[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            check_choice("decimal", self.decimal, (".", ","))
+        if self.dayfirst not in (None, True, False):
+            raise OptionError(f"dayfirst must be True or False, not {quoted(self.dayfirst)}.")
+        if self.sheet is not None and type(self.sheet) not in (str, int):
+            raise OptionError(f"sheet must be a name or a number, not {quoted(self.sheet)}.")
+        if self.delimiter is not None and self.delimiter not in list(",;\t| :~^"):
+            raise OptionError(
+                f"delimiter={quoted(self.delimiter)} is not known. "
+                "Use a tab, a space, or one of , ; | : ~ ^"
+            )
+        for option in ("na_values", "columns"):
+            value = getattr(self, option)
+            if value is not None:
+                many = isinstance(value, Collection) and not isinstance(value, str)
+                object.__setattr__(self, option, tuple(map(str, value if many else [value])))
+        if self.encoding is not None:
+            try:
+                "".encode(codecs.lookup(self.encoding).name)
+            except (LookupError, TypeError, ValueError):
+                raise OptionError(
+                    f"encoding={quoted(self.encoding)} is not known. "
+                    "Use one of Python's names, such as 'cp1250' or 'shift_jis'."
+                ) from None
+
+
+DEFAULTS = ReadOptions()
+
+
+def read_options(given: Mapping[str, Any], owner: Callable[..., Any]) -> ReadOptions:
+    """From the keywords that `owner` does not name itself."""
+    if not given:
+        return DEFAULTS
+    known = [field.name for field in fields(ReadOptions)]
+    for name in given:
+        if name not in known:
+            own = [
+                p.name
+                for p in inspect.signature(owner).parameters.values()
+                if p.kind == p.KEYWORD_ONLY
+            ]
+            raise ArgumentTypeError(
+                f"{owner.__name__} has no option {quoted(name)}. {suggestion(name, own + known)}"
+            )
+    return ReadOptions(**given)

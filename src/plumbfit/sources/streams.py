@@ -1,0 +1,136 @@
+"""Tables that are read a piece at a time, and so may be larger than memory."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from plumbfit.errors import DataError
+from plumbfit.sources import progress
+from plumbfit.sources.base import (
+    Batch,
+    Categories,
+    MemorySource,
+    Result,
+    Source,
+    Table,
+    Want,
+    describe,
+)
+from plumbfit.sources.frames import check_length
+from plumbfit.sources.options import ReadOptions
+from plumbfit.sources.text import ColumnReader
+from plumbfit.sources.threads import ordered_map
+
+_MOST_KEPT_CELLS = 2**25  # rows that take several passes stay in memory up to this size
+
+
+@dataclass(slots=True)
+class Piece:
+    columns: Mapping[str, Any]  # polars series, by the name that was asked for
+    n_rows: int
+    locate: Callable[[int], str]  # a row within this piece
+    share: float | None = None  # of the table, once this piece is done
+    everything: list[Any] | None = None  # all columns in order, if those were asked for
+
+
+class StreamTable(Table):
+    options: ReadOptions
+    typed = True
+    decimal_hint = ""
+
+    @abstractmethod
+    def pieces(self, readers: Mapping[str, ColumnReader], everything: bool) -> Iterator[Piece]:
+        """At least one piece, with a column for each reader."""
+
+    def stamp(self) -> object:
+        """A value that changes when the data do."""
+        return None
+
+    def read(
+        self, wants: Mapping[str, Want], everything: bool = False
+    ) -> Iterator[tuple[Batch, Piece]]:
+        """One pass."""
+        readers = {
+            name: ColumnReader(name, want, self.options, self.typed, self.decimal_hint)
+            for name, want in wants.items()
+        }
+        for name in wants:
+            self.find(name)
+        start = 0
+        for piece in self.pieces(readers, everything):
+            columns: dict[Hashable, Any] = {
+                name: _whole(reader.read(piece.columns[name], piece.locate))
+                for name, reader in readers.items()
+            }
+            rows = range(start, start + piece.n_rows)
+            yield Batch(columns, rows, _from(start, piece.locate)), piece
+            start = rows.stop
+            progress.report(piece.share)
+
+    def select(self, wants: Mapping[Any, Want], extra: Mapping[Hashable, Any]) -> Source:
+        stamp = self.stamp()
+
+        def one_pass() -> Iterator[Batch]:
+            stop = 0
+            for batch, _ in self.read(wants):
+                stop = batch.rows.stop
+                if all(len(column) >= stop for column in extra.values()):
+                    given = {key: column[batch.rows.start : stop] for key, column in extra.items()}
+                    yield Batch({**batch.columns, **given}, batch.rows, batch.locate)
+            if self.stamp() != stamp:
+                raise DataError(f"{self.title} changed while it was being read. Run this again.")
+            for key, column in extra.items():
+                check_length(len(column), describe(key), stop, self.title)
+
+        batches = one_pass()
+        first, *more = islice(batches, 2)
+        if not more:
+            return MemorySource(first.columns, len(first.rows), first.locate)
+        return StreamSource(first, chain([first, *more], batches), one_pass)
+
+
+def _whole(column: Any) -> Any:
+    return column if isinstance(column, Categories) else column[:]
+
+
+def _from(start: int, locate: Callable[[int], str]) -> Callable[[int], str]:
+    return lambda row: locate(row - start)
+
+
+class StreamSource(Source):
+    def __init__(
+        self, first: Batch, begun: Iterator[Batch], one_pass: Callable[[], Iterator[Batch]]
+    ) -> None:
+        """`begun` is a pass that has been started, to see what kinds of column it has."""
+        self.factors = {
+            name: len(column.labels)
+            for name, column in first.columns.items()
+            if isinstance(column, Categories)
+        }
+        self._begun: Iterator[Batch] | None = begun
+        self._one_pass = one_pass
+        self._cells: int | None = None
+        self._kept: list[Batch] | None = None
+
+    def batches(self, width: int = 1, copies: bool = False) -> Iterator[Batch]:
+        if self._kept is not None:
+            yield from self._kept
+            return
+        batches, self._begun = self._begun or self._one_pass(), None
+        keep = self._cells is not None and self._cells <= _MOST_KEPT_CELLS
+        kept, cells = [], 0
+        for batch in batches:
+            cells += len(batch.rows) * len(batch.columns)
+            if keep:
+                kept.append(batch)
+            yield batch
+        self._cells, self._kept = cells, kept if keep else None
+
+    def map(
+        self, work: Callable[[Batch], Result], width: int = 1, copies: bool = False
+    ) -> Iterator[Result]:
+        return ordered_map(work, self.batches(), ahead=1)

@@ -1,0 +1,54 @@
+"""Recognise what the user passed as data."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from plumbfit.errors import ArgumentTypeError, OptionError
+from plumbfit.sources.base import Table
+from plumbfit.sources.frames import FrameTable, is_frame, is_lazy
+from plumbfit.sources.options import ReadOptions
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def is_file(data: object) -> bool:
+    return isinstance(data, str | os.PathLike) or hasattr(type(data), "read")
+
+
+def open_table(data: Any, options: ReadOptions, named: Collection[str]) -> Table:
+    """`named` are columns that the table should have, which helps to find a file's header."""
+    if is_file(data):
+        return _open_file(data, options, named)
+    if is_lazy(data):
+        from plumbfit.sources.files.columnar import LazyTable
+
+        return LazyTable(lambda: data, options)
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        data = {name: [row.get(name) for row in data] for name in {k: 0 for r in data for k in r}}
+    elif not is_frame(data) and hasattr(data, "to_dict") and hasattr(data, "index"):
+        data = {data.name: data} if data.name in named else data.to_dict()  # a column, or a row
+    if not is_frame(data):
+        raise ArgumentTypeError(
+            "data must have named columns: a pandas, polars or Arrow frame, a dict of columns, "
+            f"or the path of a file. It is a {type(data).__name__}."
+        )
+    return FrameTable(data, options)
+
+
+def _open_file(data: Any, options: ReadOptions, named: Collection[str]) -> Table:
+    from plumbfit.sources.files import columnar, delimited
+    from plumbfit.sources.files.file import File
+
+    file = File(data)
+    if file.start.startswith(_WORKBOOKS):
+        from plumbfit.sources.files.workbook import WorkbookTable
+
+        return WorkbookTable(file, options, named)
+    if options.sheet is not None:
+        raise OptionError(f"{file.title} is not a workbook, so it has no sheets. Leave out sheet.")
+    if scan := columnar.scanner(file):
+        return columnar.LazyTable(scan, options, file)
+    return delimited.DelimitedTable(file, options, named)

@@ -1,0 +1,192 @@
+"""Decide what a column of text holds (numbers, dates, truth values or labels), and read it so."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from plumbfit.errors import DataError, quoted
+from plumbfit.sources import dates, numerals
+from plumbfit.sources.base import Categories, Want
+from plumbfit.sources.columns import library_of, read_column, relabel, without_unused
+from plumbfit.sources.options import ReadOptions
+
+# Missing in any column. The second set are words that may well be a label, such as a dose "None".
+MARKS = frozenset(
+    ["", "NA", "N/A", "n/a", "N/a", "#N/A", "#NA", "#N/A N/A", "<NA>", "NaN", "nan", "-nan", "NaT",
+     "NULL", "null", "\\N"]
+)  # fmt: skip
+_MARKS_AMONG_NUMBERS = frozenset(
+    ["na", "n.a.", "n.a", "n/a", "#n/a", "nan", "null", "none", "missing", ".", "?", "-", "--",
+     "–", "—"]
+)  # fmt: skip
+_TRUTH = {"true": 1.0, "false": 0.0}
+_SAMPLE = 1000  # distinct cells that decide a column's kind
+_CODE = re.compile(r"[A-Z]{2}")
+
+
+def canonical(label: Hashable) -> Hashable:
+    """The number or truth value that a label spells. One with a leading zero stays text."""
+    if not isinstance(label, str):
+        return label
+    if re.fullmatch(r"-?(0|[1-9][0-9]{0,30})", label):
+        return int(label)
+    if re.fullmatch(r"-?(0|[1-9][0-9]{0,30})\.[0-9]+", label):
+        return float(label)
+    return bool(_TRUTH[label.lower()]) if label.lower() in _TRUTH else label
+
+
+class ColumnReader:
+    """Reads one column, batch after batch, and holds later batches to what earlier ones showed."""
+
+    def __init__(
+        self,
+        name: str,
+        want: Want,
+        options: ReadOptions,
+        typed: bool = True,
+        decimal_hint: str = "",
+    ) -> None:
+        """Where the data are not `typed`, labels that all spell numbers are taken as numbers.
+
+        `decimal_hint` is what the rest of the file suggests; see `numerals.read`.
+        """
+        self.name, self._want, self._options, self._typed = name, want, options, typed
+        self.kind = "labels" if want is Want.LABELS else None
+        self.decimal, self._decimal_hint = options.decimal, decimal_hint
+        self._numbered: bool | None = None  # the labels are numbers that a file could only spell
+        self._dayfirst = options.dayfirst
+        given = options.na_values
+        # Naming the empty cell, or nothing, is the way to say that no other word is missing.
+        is_whole_list = given is not None and (not given or "" in given)
+        self._marks = frozenset(["", *(given or ())]) | (frozenset() if is_whole_list else MARKS)
+        self._loose_marks = frozenset() if is_whole_list else _MARKS_AMONG_NUMBERS
+
+    @property
+    def mark(self) -> str:
+        """The decimal mark, as far as it is known; see `numerals.read`."""
+        return self.decimal or self._decimal_hint
+
+    def _read_plain(self, cells: Any) -> Any:
+        """A polars series of plainly written numbers and gaps, as floats. Else None."""
+        if self.kind not in (None, "numbers"):
+            return None
+        numbers = numerals.read_plain(cells, self.mark)
+        if numbers is None or numbers.null_count() == len(numbers):
+            return None
+        others = cells.filter(numbers.is_null()).drop_nulls().unique()
+        return numbers if all(self._is_gap(cell.strip()) for cell in others) else None
+
+    def _without_sentinels(self, numbers: Any) -> Any:
+        """Numbers that `na_values` names, such as -999, made missing."""
+        marks = [canonical(mark) for mark in self._options.na_values or ()]
+        sentinels = [mark for mark in marks if type(mark) in (int, float)]
+        if not sentinels:
+            return numbers
+        return np.where(np.isin(numbers[:], sentinels), np.nan, numbers[:])
+
+    def read(self, values: Any, locate: Callable[[int], str]) -> Any:
+        """Numbers, or `Categories` with the marks for missing values taken out."""
+        if library_of(values) == "polars" and str(values.dtype) == "String":
+            numbers = self._read_plain(values)
+            values = values if numbers is None else numbers
+        as_labels = self.kind == "labels"
+        column = read_column(values, f"Column {quoted(self.name)}", as_labels, locate)
+        if not isinstance(column, Categories):
+            self.kind = self.kind or "numbers"
+            return self._without_sentinels(column)
+        if column.ordered and self._want is not Want.NUMBERS:
+            return without_unused(column)
+        column = self._read_text(column, locate)
+        return column if isinstance(column, Categories) else self._without_sentinels(column)
+
+    def _read_text(self, column: Categories, locate: Callable[[int], str]) -> Any:
+        cells = [label.strip() if isinstance(label, str) else label for label in column.labels]
+
+        def cell_at(index: int) -> str:
+            row = int(np.argmax(column.codes == index))
+            return f"Column {quoted(self.name)} has {quoted(cells[index])} in {locate(row)}"
+
+        if self.kind is None:
+            self.kind = self._decide(cells, column)
+        if self.kind == "labels":
+            return relabel(column, self._labels(cells, cell_at))
+        texts = [None if self._is_gap(str(cell)) else str(cell) for cell in cells]
+        self.kind = self.kind or "numbers"
+        if not any(texts):
+            return np.full(len(column), np.nan)
+        values = self._convert(texts, cell_at)
+        for index in np.flatnonzero(np.isnan(values)):
+            if texts[index] is not None:
+                raise DataError(self._stray(cell_at(index), texts[index]))
+        return np.append(values, np.nan)[column.codes]
+
+    def _is_gap(self, cell: str) -> bool:
+        return cell in self._marks or cell.lower() in self._loose_marks
+
+    def _decide(self, cells: list[Any], column: Categories) -> str | None:
+        """The kind that at least half of the cells, or of the distinct cells, are of."""
+        counts = column.counts().tolist()
+        step = 1 + len(cells) // _SAMPLE
+        pairs = zip(map(str, cells[::step]), counts[::step], strict=True)
+        sample = [(cell, rows) for cell, rows in pairs if rows and not self._is_gap(cell)]
+        if not sample:
+            return None
+        tests: dict[str, Callable[[str], Any]] = {
+            "numbers": numerals.LOOKS_LIKE.fullmatch,
+            "dates": dates.LOOKS_LIKE.match,
+        }
+        for kind, test in tests.items():
+            matches = [rows for cell, rows in sample if test(cell)]
+            if 2 * len(matches) >= len(sample) or 2 * sum(matches) >= sum(n for _, n in sample):
+                return kind
+        if all(cell.lower() in _TRUTH for cell, _ in sample):
+            return "truth values"
+        return "numbers" if self._want is Want.NUMBERS else "labels"
+
+    def _convert(self, texts: list[str | None], cell_at: Callable[[int], str]) -> Any:
+        """NaN where a text is not of the column's kind."""
+        if self.kind == "truth values":
+            return np.array([_TRUTH.get((text or "").lower(), np.nan) for text in texts])
+        if self.kind == "dates":
+            values, self._dayfirst = dates.read(texts, self._dayfirst, cell_at)
+        else:
+            values, self.decimal = numerals.read(texts, self.decimal, self._decimal_hint, cell_at)
+        return values
+
+    def _labels(self, cells: list[Any], cell_at: Callable[[int], str]) -> list[Any]:
+        labels = [None if cell in self._marks else cell for cell in cells]
+        if "NA" in cells and "NA" in self._marks and "NA" not in (self._options.na_values or ()):
+            others = [str(label) for label in labels if label is not None]
+            if others and all(map(_CODE.fullmatch, others)):
+                raise DataError(
+                    f"{cell_at(cells.index('NA'))}. Among two-letter codes that could be a code "
+                    'or a missing value. Pass na_values=[""] to keep it as a code, or '
+                    'na_values=["NA"] to read it as missing.'
+                )
+        if not self._typed:
+            numbers = [
+                canonical(label.replace(",", ".") if label and self.mark == "," else label)
+                for label in labels
+            ]
+            if self._numbered is None and any(labels):
+                self._numbered = not any(isinstance(number, str) for number in numbers)
+            if self._numbered:
+                return [
+                    old if isinstance(new, str) else new
+                    for old, new in zip(labels, numbers, strict=True)
+                ]
+        return labels
+
+    def _stray(self, where: str, cell: str | None) -> str:
+        ways = f"Correct the cell, or read it as missing with na_values=[{quoted(cell)}]"
+        if self._want is Want.NUMBERS:
+            return f"{where}, where {self.kind} are needed. {ways}."
+        name = self.name if self.name.isidentifier() else f"`{self.name}`"
+        return (
+            f"{where}, but otherwise holds {self.kind}. {ways}, "
+            f"or write C({name}) if the column is a factor."
+        )
