@@ -81,7 +81,9 @@ def show(seconds):
 
 def run(cases):
     """Print a Markdown table of the cases whose names hold one of the command's arguments."""
-    print("| Input | plumbfit, ms | Peers, ms (correct digits) | Ratio | Target |\n|---|--:|---|--:|--:|")
+    print(
+        "| Input | plumbfit, ms | Peers, ms (correct digits) | Ratio | Target |\n|---|--:|---|--:|--:|"
+    )
     wrong = []
     for case in cases:
         if sys.argv[1:] and not any(word in case.name for word in sys.argv[1:]):
@@ -99,11 +101,18 @@ def run(cases):
             wrong.append(case.name)
         cells = [
             f"{name} {show(time)}"
-            + ("" if found is None else f" ({digits_of(found, truths[0] if case.truth else answer):.0f})")
+            + (
+                ""
+                if found is None
+                else f" ({digits_of(found, truths[0] if case.truth else answer):.0f})"
+            )
             for name, (time, found) in sorted(peers.items(), key=lambda item: item[1][0])
         ] + [f"{name}: {why}" for name, why in failed.items()]
         ratio = min(time for name, (time, _) in peers.items() if name in case.contenders) / seconds
         verdict = f"{case.target:.2g}" + ("" if ratio >= case.target else " missed")
-        print(f"| {case.name} | {show(seconds)} | {'; '.join(cells)} | {ratio:.2f} | {verdict} |", flush=True)
+        print(
+            f"| {case.name} | {show(seconds)} | {'; '.join(cells)} | {ratio:.2f} | {verdict} |",
+            flush=True,
+        )
     if wrong:
         sys.exit(f"Wrong answers: {', '.join(wrong)}")

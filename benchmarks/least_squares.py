@@ -143,7 +143,9 @@ def case(n, p, target, peers=FAST, kind="plain", layout="C"):
     notes = [note for note in (kind, layout) if note not in ("plain", "C")]
     name = ", ".join([f"{n:,} × {p:,}", *notes]).replace(", F", ", Fortran order")
     data = partial(make, n, p, kind, layout)
-    return Case(name, data, {OURS: ours, **peers}, target, truth, digits=11 if "1e6" in kind else 12)
+    return Case(
+        name, data, {OURS: ours, **peers}, target, truth, digits=11 if "1e6" in kind else 12
+    )
 
 
 CASES = [

@@ -80,7 +80,7 @@ def _run(
 
 def _try_out(calls: Calls, node: ast.Call, source: Source) -> int:
     """The column count of one of the user's functions, or 0 if it gives a plain column."""
-    for batch in batches:
+    for batch in source.batches(8, copies=True):
         whole = Evaluator(calls, batch.columns).own(node)
         rows = np.flatnonzero(np.isfinite(whole).reshape(len(whole), -1).all(axis=1))
         if not len(rows):

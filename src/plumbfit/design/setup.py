@@ -44,9 +44,9 @@ def _matrix_source(
             raise ArgumentTypeError(
                 f"{role.value} can name a column only with a formula. With X, pass its values."
             )
-        given[role.value] = values
-        parts[role] = column = arrays.read_vector(values, role.value)
-        check_length(len(column), role.value, n_rows, "X")
+        given[what := role._value_] = values
+        parts[role] = column = arrays.read_vector(values, what)
+        check_length(len(column), what, n_rows, "X")
     index = check_aligned(given)
     return MemorySource(parts, n_rows, locator(index)), index
 

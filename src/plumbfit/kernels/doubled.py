@@ -99,6 +99,8 @@ class Doubled:
 
         return multiply(self, Doubled.of(other))
 
+    dot = __matmul__
+
     def __rmatmul__(self, other: Array) -> Doubled:
         return Doubled.of(other) @ self
 

@@ -12,6 +12,7 @@ from plumbfit.kernels.block import Block, Precision
 from plumbfit.kernels.doubled import Array, Doubled, Indices
 
 _SHIFT_SAMPLE = 255
+_STRIP = 2500
 NO_ROWS: Indices = np.empty(0, dtype=np.intp)
 
 
@@ -92,23 +93,23 @@ def moments(block: Block, recipe: Recipe, compiled: bool = False) -> tuple[Momen
     A row is usable when all its values are finite and its weight is positive. A small block goes
     through NumPy unless `compiled` says that a large pass follows, which BLAS's threads would slow.
     """
-    needs_kernel = recipe.precision == Precision.EXACT or any(
-        c.low is not None for c in block.coded
+    needs_kernel = recipe.precision is Precision.EXACT or (
+        block.coded and any(coded.low is not None for coded in block.coded)
     )
     if block.is_small and not needs_kernel and not compiled:
         return _small_moments(block, recipe)
     from plumbfit.kernels.compiled.launch import accumulate
 
-    shift = _rough_centre(block, recipe) if recipe.shift is None else recipe.shift
+    shift = rough_centre(block, recipe.centred) if recipe.shift is None else recipe.shift
     products, minimum, maximum, log_weights, skipped = accumulate(block, shift, recipe)
     n_rows = block.n_rows - len(skipped)
     return Moments(products, shift, minimum, maximum, n_rows, log_weights, block.labels), skipped
 
 
-def _rough_centre(block: Block, recipe: Recipe) -> Array:
+def rough_centre(block: Block, centred: bool) -> Array:
     """Medians of a few rows: near the mean, and unmoved by a wild value."""
     shift = np.zeros(block.width)
-    if recipe.centred and block.n_rows:
+    if centred and block.n_rows:
         values = block.take(slice(None, None, 1 + block.n_rows // _SHIFT_SAMPLE)).dense_columns()
         values = np.compress(np.isfinite(values).all(axis=0), values[1:], axis=1)
         if values.size:
@@ -117,28 +118,35 @@ def _rough_centre(block: Block, recipe: Recipe) -> Array:
     return shift
 
 
+def _ranges(z: Array) -> tuple[Array, Array]:
+    if not z.size:
+        return np.full(len(z), np.inf), np.full(len(z), -np.inf)
+    return np.minimum.reduce(z, 1), np.maximum.reduce(z, 1)
+
+
 def _small_moments(block: Block, recipe: Recipe) -> tuple[Moments, Indices]:
     z, weights, skipped = block.columns(), block.weights, NO_ROWS
     if weights is not None:
         weights = weights.astype(np.float64, copy=False)
-    minimum = np.minimum.reduce(z, axis=1, initial=np.inf)
-    maximum = np.maximum.reduce(z, axis=1, initial=-np.inf)
+    minimum, maximum = _ranges(z)
     if not math.isfinite(minimum.dot(maximum)) or weights is not None:
         usable = block.usable(z)
         if not usable.all():
             z, skipped = np.compress(usable, z, axis=1), np.flatnonzero(~usable)
             weights = None if weights is None else weights[usable]
-            minimum, maximum = z.min(axis=1, initial=np.inf), z.max(axis=1, initial=-np.inf)
+            minimum, maximum = _ranges(z)
 
     shift = recipe.shift
-    if shift is None:
+    if shift is None and recipe.centred and z.size:
+        totals = z.dot(z[0] if weights is None else weights)
+        # Clipping makes the mean of a constant column exact.
+        shift = np.fmin(np.fmax(totals / totals.item(0), minimum), maximum)
+        shift[0] = 0.0
+        if block.at is not None:
+            shift, means = np.zeros(block.width), shift
+            shift[block.at] = means[block.at]
+    elif shift is None:
         shift = np.zeros(block.width)
-        if recipe.centred and z.size:
-            totals = z.dot(z[0] if weights is None else weights)
-            # Clipping makes the mean of a constant column exact.
-            mean = np.fmin(np.fmax(totals / totals[0], minimum), maximum)
-            dense = slice(1, None) if block.at is None else block.at
-            shift[dense] = mean[dense]
     if recipe.guess is None:
         z -= shift[:, None]
     else:
@@ -151,7 +159,7 @@ def _small_moments(block: Block, recipe: Recipe) -> tuple[Moments, Indices]:
     if weights is not None:
         z *= np.sqrt(weights)
         log_weights = float(np.log(weights).sum())
-    products = Doubled(z.dot(z.T), np.zeros((block.width, block.width)))
+    products = Doubled(_products(z), np.zeros((block.width, block.width)))
     result = Moments(products, shift, minimum, maximum, z.shape[1], log_weights, block.labels)
     return result, skipped
 
@@ -174,3 +182,16 @@ def _residuals(z: Array, shift: Array, guess: Array, sizes: Array) -> Array:
     low -= (shift - shift_high)[:, None]
     high -= shift_high[:, None]
     return guess_high.dot(high) + ((guess - guess_high).dot(high) + guess.dot(low))
+
+
+def _products(z: Array) -> Array:
+    if z.shape[1] <= _STRIP or len(z) > 20:
+        return z.dot(z.T)
+    # Leaving out a row keeps NumPy from BLAS's symmetric routine, which is slow on thin strips.
+    products = np.zeros((len(z), len(z)))
+    for start in range(0, z.shape[1], _STRIP):
+        strip = z[:, start : start + _STRIP]
+        products[1:] += strip[1:] @ strip.T
+    products[0] = products[:, 0]
+    products[0, 0] = z[0].dot(z[0])
+    return products

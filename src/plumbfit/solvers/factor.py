@@ -11,12 +11,13 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Mask
 from plumbfit.kernels.moments import Moments
-from plumbfit.solvers.solution import norm
+from plumbfit.solvers.solution import norm, sum_of_squares, times
 
 # A column is dependent when some combination with earlier columns, sum(v[j] * column j) with its
 # own v = 1, is no longer than this multiple of sum(|v[j]| * |column j|), columns being unshifted.
 RANK_TOLERANCE = 8 * EPS
 
+_COMPILED_SIZES = range(32, 600)
 _POWER_STEPS = 6
 _LOOSE_BOUND = 20.0  # below this, a sharper estimate would change no decision
 
@@ -43,37 +44,49 @@ class Factor:
 
 def amplification(root: Array, rank: int) -> float:
     """The largest eigenvalue of `root' root`, whose inverse has a unit diagonal."""
-    flat = root.ravel(order="K")
     # The other eigenvalues cannot add up to less than this, which makes the trace a close bound.
-    bound = flat.dot(flat) - (rank - 1) ** 2 / max(rank, 1)
+    bound = sum_of_squares(root) - (rank - 1) ** 2 / max(rank, 1)
     if not bound > _LOOSE_BOUND:
         return max(1.0, bound) if rank else 1.0
     vector = root[np.argmax(np.einsum("ij,ij->i", root, root))]
     for _ in range(_POWER_STEPS):
-        # Not BLAS, whose threads would then spin through the next pass.
-        vector = np.einsum("i,ij->j", np.einsum("ij,j->i", root, vector / norm(vector)), root)
+        vector = times(root.T, times(root, vector / norm(vector)))
     return min(bound, 1.25 * norm(vector))
 
 
 def _roundoff(scaled: Array, unit: float) -> float:
     """Each entry's rounding error goes with its size, and independent errors add in squares."""
-    return 2 * unit * (1 + math.sqrt(np.einsum("ij,ij->", scaled, scaled) / len(scaled)))
+    return 2 * unit * (1 + math.sqrt(sum_of_squares(scaled) / len(scaled)))
 
 
-def plain_factor(gram: Array, lengths: Array, first: int) -> Factor | None:
+def _inverse_cholesky(scaled: Array, between_passes: bool) -> Array | None:
+    if between_passes and len(scaled) in _COMPILED_SIZES:
+        from plumbfit.kernels.compiled.algebra import plain_inverse_cholesky
+
+        root = np.zeros(scaled.shape)
+        return root if plain_inverse_cholesky(scaled, root) else None
+    upper, failed = dpotrf(scaled.T, 0, 1, 1)
+    return None if failed else dtrtri(upper, 0, 0, 1)[0].T
+
+
+def plain_factor(
+    gram: Array, lengths: Array, first: int, between_passes: bool = False
+) -> Factor | None:
     """Of the columns from `first` on. None if float64 cannot tell them from singular."""
-    scaled = gram[first:, first:] / (lengths[first:, None] * lengths[first:])
-    roundoff = _roundoff(scaled, EPS)
-    upper, failed = dpotrf(scaled.T, overwrite_a=True)
-    if failed or not math.isfinite(roundoff):
-        return None
-    root = dtrtri(upper, overwrite_c=True)[0].T
-    found = amplification(root, len(root))
-    root /= lengths[first:]
     if first:
-        root, inner = np.zeros(gram.shape), root
+        gram, lengths = gram[first:, first:], lengths[first:]
+    scaled = gram / lengths
+    scaled /= lengths[:, None]
+    roundoff = _roundoff(scaled, EPS)
+    root = _inverse_cholesky(scaled, between_passes)
+    if root is None or not math.isfinite(roundoff):
+        return None
+    found = amplification(root, len(root))
+    root /= lengths
+    if first:
+        root, inner = np.zeros((len(gram) + first,) * 2), root
         root[first:, first:] = inner
-    return Factor(root, found, roundoff, len(gram) - first)
+    return Factor(root, found, roundoff, len(gram))
 
 
 def exact_factor(gram: Doubled, lengths: Array, noise: Array, first: int) -> Factor:

@@ -6,7 +6,8 @@ from plumbfit.design.problem import Problem
 from plumbfit.kernels.block import Precision
 from plumbfit.kernels.moments import Recipe
 from plumbfit.solvers.decompositions import by_qr, by_rows, by_svd, cannot_solve
-from plumbfit.solvers.least_squares import Estimate, conclude, examine, least_squares
+from plumbfit.solvers.estimate import Estimate, conclude, examine
+from plumbfit.solvers.least_squares import least_squares
 from plumbfit.solvers.solution import Solution
 from plumbfit.solvers.whole import Whole
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, Mask, nearest, two_product
 from plumbfit.kernels.moments import Moments
+
+_UNTHREADED = 4096  # entries
 
 
 @dataclass(slots=True)
@@ -97,6 +100,18 @@ def norm(vector: Array) -> float:
     return math.sqrt(vector.dot(vector))
 
 
+def times(matrix: Any, vector: Any) -> Any:
+    """`matrix @ vector`, without waking BLAS's threads, which would spin through the next pass."""
+    if type(matrix) is Doubled:
+        return matrix @ vector
+    return matrix.dot(vector) if matrix.size < _UNTHREADED else np.einsum("ij,j->i", matrix, vector)
+
+
+def sum_of_squares(matrix: Array) -> float:
+    flat = matrix.ravel("K")
+    return float(flat.dot(flat) if len(flat) < _UNTHREADED else np.einsum("i,i->", flat, flat))
+
+
 def digits_of(relative_error: float) -> float:
     return max(0.0, -math.log10(relative_error + EPS)) if relative_error < 1 else 0.0
 
@@ -120,9 +135,9 @@ def unshifted_root(root: Doubled | Array, shift: Array) -> Array:
     if isinstance(root, Doubled):
         raw[:, 0] = (root[:, 0] - root @ shift[:-1]).hi
     else:
-        raw[:, 0] -= np.einsum("ij,j->i", root, shift[:-1])
+        raw[:, 0] -= times(root, shift[:-1])
     return raw
 
 
 def column_norms(matrix: Array) -> Array:
-    return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    return np.sqrt(np.vecdot(matrix.T, matrix.T))

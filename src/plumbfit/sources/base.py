@@ -17,10 +17,10 @@ from plumbfit.sources.threads import ordered_map
 
 Result = TypeVar("Result")
 
-_LEAST_CELLS = 2**17  # in a batch: fewer would not pay for the hand-over to a thread
-_MOST_CELLS = 2**22
+_LEAST_CELLS = 2**19  # in a batch: fewer would not pay for the hand-over to a thread
+_MOST_CELLS = 2**23
 _MOST_COPIED_CELLS = 2**19
-_BATCHES = 8  # at least this many where the data allow, to keep threads evenly busy
+_BATCHES = 4  # at least this many where the data allow, to keep threads evenly busy
 
 
 class Want(Enum):
@@ -33,6 +33,8 @@ class Want(Enum):
 
 class Role(Enum):
     """Keys of columns that were passed as arguments, and so have no name in the data."""
+
+    __hash__ = object.__hash__  # Enum's own runs as Python, and small fits feel it
 
     X = "X"
     Y = "y"
@@ -151,10 +153,9 @@ class MemorySource(Source):
     def map(
         self, work: Callable[[Batch], Result], width: int = 1, copies: bool = False
     ) -> Iterator[Result]:
-        spans = self._split(width, copies)
-        if len(spans) == 1:
+        if self.n_rows * width < _LEAST_CELLS:
             return iter((work(self.whole()),))
-        return ordered_map(lambda rows: work(self._batch(rows)), spans)
+        return ordered_map(lambda rows: work(self._batch(rows)), self._split(width, copies))
 
     def sample(self, size: int) -> Batch:
         # An odd step does not fall in with data that alternate.
@@ -173,7 +174,7 @@ class MemorySource(Source):
 
     def _split(self, width: int, copies: bool) -> list[range]:
         n = self.n_rows
-        if n * width < 2 * _LEAST_CELLS:
+        if n * width < _LEAST_CELLS:
             return [range(n)]
         most = _MOST_COPIED_CELLS if copies or self._deferred else _MOST_CELLS
         cells = min(max(n * width // _BATCHES, _LEAST_CELLS), most)

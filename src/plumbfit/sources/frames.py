@@ -88,7 +88,9 @@ class FrameTable(Table):
 def check_aligned(arguments: Mapping[str, Any], index: Any = None, owner: str = "") -> Any:
     """Rows are paired by position, so pandas objects must agree on which row is which."""
     for what, values in arguments.items():
-        other = None if type(values) is np.ndarray else pandas_index(values)
+        if type(values) is np.ndarray:
+            continue
+        other = pandas_index(values)
         if other is None or (index is not None and len(other) != len(index)):
             continue
         if index is None:

@@ -109,3 +109,29 @@ def inverse_cholesky(gram: Doubled, noise: Array) -> tuple[Doubled, Mask]:
     kept = np.zeros(size, dtype=np.bool_)
     _cholesky(*map(_plain, (gram.hi, gram.lo, noise)), factor.hi, factor.lo, rows.hi, rows.lo, kept)
     return rows, kept
+
+
+@kernel
+def plain_inverse_cholesky(a: Any, root: Any) -> bool:
+    """Into `root`, which must be zero, the inverse of the lower factor of `a`, which is spoilt.
+
+    LAPACK is as quick, but its threads then spin for a tenth of a second on the cores that the
+    next pass needs.
+    """
+    for j in range(len(a)):
+        row, inverse = a[j][j:], root[j]
+        inverse[j] = 1.0
+        for k in range(j):
+            share, earlier, earlier_inverse = a[k, j], a[k][j:], root[k]
+            for i in range(len(row)):
+                row[i] -= share * earlier[i]
+            for i in range(k + 1):
+                inverse[i] -= share * earlier_inverse[i]
+        if not row[0] > 0:
+            return False
+        scale = 1 / math.sqrt(row[0])
+        for i in range(len(row)):
+            row[i] *= scale
+        for i in range(j + 1):
+            inverse[i] *= scale
+    return True

@@ -40,6 +40,7 @@ class _Layout:
         # The spare vector at the end also keeps the rows apart in the cache's sets.
         length = min(length, (block.n_rows // LANES + 1) * LANES)
         self.work = _aligned_zeros(2 * self.height, length + LANES)
+        self.ranges = np.zeros((self.height, 2 * tiles.ON_TRIAL))
         self.ahead = np.zeros((2 * self.height, 2), dtype=np.intp)
         self.ahead[:, 0] = self.work.ctypes.data
 
@@ -75,7 +76,15 @@ def combine(block: Block, line: Combination, result: Array) -> Array:
     layout = _Layout(block, with_weights=False)
     table = np.array([line.shift, line.coef.hi, line.coef.lo])
     tiles.combine(
-        layout.parts, layout.work, layout.ahead, layout.at, layout.values, table, line.exact, result
+        layout.parts,
+        layout.work,
+        layout.ahead,
+        layout.at,
+        layout.values,
+        table,
+        line.exact,
+        layout.ranges,
+        result,
     )
     return result
 
@@ -86,7 +95,10 @@ def accumulate(
     """Cross-products, minima, maxima, the sum of log weights, and the rows that were skipped."""
     # Exact sums take longer to fold across lanes, which a longer tile pays for less often.
     long = recipe.precision == Precision.EXACT and block.width < 128
-    layout = _Layout(block, with_weights=True, length=_TILE_LENGTH * (2 if long else 1))
+    length = _TILE_LENGTH * 2 if long else _TILE_LENGTH
+    if recipe.last_only and block.width > 128:  # then only the sweeps count, so stay in cache
+        length = _TILE_LENGTH // 8
+    layout = _Layout(block, with_weights=True, length=length)
     n_dense, values, width = len(layout.at), layout.values, block.width
     line = np.zeros((3, width))
     line[tiles.SHIFT] = shift
@@ -100,13 +112,13 @@ def accumulate(
     squares = values // SIDE
     sums = _aligned_zeros(squares * (squares + 1) // 2, SIDE * SIDE)
     turned = np.zeros((layout.work.shape[1] if block.coded else 0, 2 * values))
-    ranges = np.empty((layout.height, 2 * LANES))
+    ranges = layout.ranges[:, : tiles.ON_TRIAL]
     ranges[:, :LANES], ranges[:, LANES:] = np.inf, -np.inf
     skipped = np.zeros(block.n_rows, dtype=np.bool_)
     first = n_dense // SIDE * SIDE if recipe.last_only else 0
     n_skipped, log_weights = tiles.accumulate(
         layout.parts, layout.work, layout.ahead, layout.at, values, line, int(recipe.precision),
-        block.weights is not None, first, sums, turned, ranges, hi, lo, skipped,
+        block.weights is not None, first, sums, turned, layout.ranges, hi, lo, skipped,
     )  # fmt: skip
 
     order = np.arange(values, values + width)

@@ -99,10 +99,11 @@ def flush(sums: Any, first: int, stop: int, hi: Any, lo: Any) -> None:
 
 
 @helper
-def _fold_into(hi: Any, lo: Any, j: int, k: int, total: Any, low: Any) -> None:
-    for _ in range(_FOLDS):
-        total, low = exact.add(even_lanes(total), even_lanes(low), odd_lanes(total), odd_lanes(low))
-    exact.add_at(hi, lo, j, k, lane(total, 0), lane(low, 0))
+def _fold(a: Any, a_low: Any, b: Any, b_low: Any) -> Any:
+    """The sums of neighbouring lanes: a's in the first half of the result, b's in the second."""
+    return exact.add(
+        even_lanes(a, b), even_lanes(a_low, b_low), odd_lanes(a, b), odd_lanes(a_low, b_low)
+    )
 
 
 @helper
@@ -120,7 +121,12 @@ def add_exact(tile: Any, low: Any, first: int, stop: int, length: int, hi: Any, 
                 c, c_low = exact.add_product(c, c_low, v, w, u, u_low)
                 u, u_low = load(tile, k + 3, i), load(low, k + 3, i)
                 d, d_low = exact.add_product(d, d_low, v, w, u, u_low)
-            _fold_into(hi, lo, j, k, a, a_low)
-            _fold_into(hi, lo, j, k + 1, b, b_low)
-            _fold_into(hi, lo, j, k + 2, c, c_low)
-            _fold_into(hi, lo, j, k + 3, d, d_low)
+            a, a_low = _fold(a, a_low, b, b_low)
+            c, c_low = _fold(c, c_low, d, d_low)
+            if LANES > 2:
+                a, a_low = _fold(a, a_low, c, c_low)
+            if LANES > 4:
+                a, a_low = _fold(a, a_low, a, a_low)
+            for i in range(SIDE):
+                total, rest = (a, a_low) if i < LANES else (c, c_low)
+                exact.add_at(hi, lo, j, k + i, lane(total, i % LANES), lane(rest, i % LANES))

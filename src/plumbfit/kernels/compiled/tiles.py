@@ -37,16 +37,28 @@ from plumbfit.kernels.compiled.vector import (
     where_positive,
 )
 
-_TILES_PER_FLUSH = 16
+_ROWS_PER_FLUSH = 4096
 
 # Rows of the `line` array: a combination by position.
 SHIFT, COEF, COEF_LOW = range(3)
+# Columns of the `ranges` array, which has a vector of each for every tile row.
+LEAST, MOST, ON_TRIAL = 0, LANES, 2 * LANES
 
 
 @helper
 def _fill(tile: Any, row: int, length: int, value: float) -> None:
     for i in range(0, length, LANES):
         store(tile, row, i, splat(value))
+
+
+@helper
+def _constant(at: Any, line: Any, is_exact: bool) -> Any:
+    """Double-double has digits to spare, so there the shifts can all go into the constant."""
+    constant, low = line[COEF, 0], line[COEF_LOW, 0]
+    for j in at[: len(at) * is_exact]:
+        term = exact.multiply(line[COEF, j], line[COEF_LOW, j], -line[SHIFT, j], 0.0)
+        constant, low = exact.add(constant, low, term[0], term[1])
+    return constant, low
 
 
 @helper
@@ -57,39 +69,45 @@ def _combine(
     values: int,
     count: int,
     line: Any,
+    constant: Any,
     is_exact: bool,
     ahead: Any,
-    share: int,
+    ranges: Any,
+    also_shift: bool,
 ) -> None:
-    """Put the combination in the tile's last row. Any value that is not finite shows there."""
+    """Put the combination in the tile's last row. Any value that is not finite shows there.
+
+    In the same sweep it can `also_shift` the dense rows, and note their ranges on trial.
+    """
     out = len(tile) - 1
     n_coded = (out - values) // 2
-    constant, constant_low = line[COEF, 0], line[COEF_LOW, 0]
+    _fill(tile, out, count, constant[0])
     if is_exact:
-        # Double-double has digits to spare, so the shifts can all go into the constant.
-        for j in at:
-            term = exact.multiply(line[COEF, j], line[COEF_LOW, j], -line[SHIFT, j], 0.0)
-            constant, constant_low = exact.add(constant, constant_low, term[0], term[1])
-        _fill(low, out, count, constant_low)
-    _fill(tile, out, count, constant)
-
+        _fill(low, out, count, constant[1])
     for row in range(1, len(at) + 1):
         j = at[row - 1]
-        coef, coef_low, shift = splat(line[COEF, j]), splat(line[COEF_LOW, j]), line[SHIFT, j]
-        following, step = ahead[row, 0], ahead[row, 1] // share
-        if is_exact:
-            for i in range(0, count, LANES):
-                prefetch(following + i * step)
-                x, x_low = load(tile, row, i), load(low, row, i)
-                total, rest = load(tile, out, i), load(low, out, i)
-                total, rest = exact.add_product(total, rest, coef, coef_low, x, x_low)
-                store(tile, out, i, total)
+        coef, coef_low, shift = (
+            splat(line[COEF, j]),
+            splat(line[COEF_LOW, j]),
+            splat(line[SHIFT, j]),
+        )
+        following, step = ahead[row, 0], ahead[row, 1]
+        least, most = load(ranges, row, LEAST), load(ranges, row, MOST)
+        for i in range(0, count, LANES):
+            prefetch(following + i * step)
+            x, total = load(tile, row, i), load(tile, out, i)
+            if is_exact:
+                rest = load(low, out, i)
+                total, rest = exact.add_product(total, rest, coef, coef_low, x, load(low, row, i))
                 store(low, out, i, rest)
-        else:
-            for i in range(0, count, LANES):
-                prefetch(following + i * step)
-                centred = load(tile, row, i) - splat(shift)
-                store(tile, out, i, multiply_add(coef, centred, load(tile, out, i)))
+            else:
+                total = multiply_add(coef, x - shift, total)
+            store(tile, out, i, total)
+            if also_shift:
+                least, most = lesser(x, least), greater(x, most)
+                store(tile, row, i, x - shift)
+        store(ranges, row, ON_TRIAL + LEAST, least)
+        store(ranges, row, ON_TRIAL + MOST, most)
 
     for row in range(values, values + n_coded):
         for i in range(count):
@@ -112,14 +130,23 @@ def _combine(
 
 @kernel
 def combine(
-    parts: Any, work: Any, ahead: Any, at: Any, values: int, line: Any, is_exact: bool, result: Any
+    parts: Any,
+    work: Any,
+    ahead: Any,
+    at: Any,
+    values: int,
+    line: Any,
+    is_exact: bool,
+    ranges: Any,
+    result: Any,
 ) -> None:
     tile, low = work[: len(work) // 2], work[len(work) // 2 :]
     n_rows, step = len(result), work.shape[1] - LANES
+    constant = _constant(at, line, is_exact)
     for start in range(0, n_rows, step):
         count = min(step, n_rows - start)
         gather(parts, start, count, n_rows, work, ahead)
-        _combine(tile, low, at, values, count, line, is_exact, ahead, 1)
+        _combine(tile, low, at, values, count, line, constant, is_exact, ahead, ranges, False)
         source, target = tile[-1], result[start:]
         for i in range(count):
             target[i] = source[i]
@@ -157,52 +184,43 @@ def _root_weights(tile: Any, low: Any, count: int, weighted: bool, is_exact: boo
 
 @helper
 def _weigh(
-    tile: Any,
-    low: Any,
-    row: int,
-    into: int,
-    shift: float,
-    count: int,
-    is_exact: bool,
-    ranges: Any,
-    ahead: Any,
+    tile: Any, low: Any, row: int, into: int, shift: float, count: int, mode: Any, ranges: Any
 ) -> None:
     """Shift a row, multiply it by the root weights, and note its range."""
+    weighted, is_exact = mode
     zero, nan, origin = splat(0.0), splat(np.nan), splat(shift)
-    least, most = load(ranges, row, 0), load(ranges, row, LANES)
-    step = ahead[row, 1] // 2
-    following = ahead[row, 0] + count * step
+    least, most = load(ranges, row, LEAST), load(ranges, row, MOST)
     for i in range(0, count, LANES):
-        prefetch(following + i * step)
         root, x = load(tile, 0, i), load(tile, row, i)
         seen = where_positive(root, x, nan)
         least, most = lesser(seen, least), greater(seen, most)
         if is_exact:
             z, z_low = exact.add(x, load(low, row, i), -origin, zero)
-            z, z_low = exact.multiply(z, z_low, root, load(low, 0, i))
+            if weighted:
+                z, z_low = exact.multiply(z, z_low, root, load(low, 0, i))
             store(low, into, i, where_positive(root, z_low, zero))
         else:
             z = (x - origin) * root
         store(tile, into, i, where_positive(root, z, zero))
-    store(ranges, row, 0, least)
-    store(ranges, row, LANES, most)
+    store(ranges, row, LEAST, least)
+    store(ranges, row, MOST, most)
 
 
 @helper
-def _shift(
-    tile: Any, row: int, into: int, shift: float, count: int, ranges: Any, ahead: Any
-) -> None:
-    """As `_weigh`, for the usual tile: float64, no weights and no gaps."""
-    origin, step = splat(shift), ahead[row, 1] // 2
-    following = ahead[row, 0] + count * step
-    least, most = load(ranges, row, 0), load(ranges, row, LANES)
+def _accept_trial(tile: Any, n_dense: int, count: int, ranges: Any) -> bool:
+    """Finish a tile that was shifted in the hope that it has no gaps, if that proved true."""
+    zero = check = splat(0.0)
     for i in range(0, count, LANES):
-        prefetch(following + i * step)
-        x = load(tile, row, i)
-        least, most = lesser(x, least), greater(x, most)
-        store(tile, into, i, x - origin)
-    store(ranges, row, 0, least)
-    store(ranges, row, LANES, most)
+        combination = load(tile, len(tile) - 1, i)
+        check = check + combination * zero
+        store(tile, n_dense, i, combination)
+    for i in range(LANES):
+        if lane(check, i) != 0:
+            return False
+    for row in range(1, n_dense + 1):
+        store(ranges, row, LEAST, load(ranges, row, ON_TRIAL + LEAST))
+        store(ranges, row, MOST, load(ranges, row, ON_TRIAL + MOST))
+    return True
 
 
 @helper
@@ -267,37 +285,45 @@ def accumulate(
     tile, low = work[: len(work) // 2], work[len(work) // 2 :]
     n_rows, step, n_dense, out = len(skipped), work.shape[1] - LANES, len(at), len(tile) - 1
     n_coded, is_exact = (out - values) // 2, precision == 2
-    n_skipped, log_weights = 0, 0.0
+    mode = weighted, is_exact
+    n_skipped, log_weights, constant = 0, 0.0, _constant(at, line, precision > 0)
+    _fill(tile, 0, step, 1.0)
+    # The usual tile is full, with no weights and no gaps, and takes one sweep where others take two.
+    is_usual = not weighted and not is_exact
     for start in range(0, n_rows, step):
         count = min(step, n_rows - start)
-        if is_exact:
-            for row in range(1, values + n_coded):
-                _fill(low, row, count, 0.0)
-        gather(parts, start, count, n_rows, work, ahead)
-        _combine(tile, low, at, values, count, line, precision > 0, ahead, 2)
-        n_usable, logs = _root_weights(tile, low, count, weighted, is_exact)
-        log_weights += logs
-        if n_usable < count:
-            n_skipped += count - n_usable
-            for i in range(count):
-                skipped[start + i] = tile[0, i] == 0
+        is_usual &= count == step
+        while True:
+            if is_exact:
+                for row in range(1, values + n_coded):
+                    _fill(low, row, count, 0.0)
+            gather(parts, start, count, n_rows, work, ahead)
+            _combine(
+                tile, low, at, values, count, line, constant, precision > 0, ahead, ranges, is_usual
+            )
+            if not is_usual or _accept_trial(tile, n_dense, count, ranges):
+                break
+            is_usual = False
 
-        for row in range(1, n_dense + 2):
-            # The response is there for its range; the combination then takes its place.
-            source, shift = (row, line[SHIFT, at[row - 1]]) if row <= n_dense else (out, 0.0)
-            into = min(row, n_dense)
-            if n_usable == step and not weighted and not is_exact:
-                _shift(tile, source, into, shift, count, ranges, ahead)
-            else:
-                _weigh(tile, low, source, into, shift, count, is_exact, ranges, ahead)
+        if not is_usual:
+            n_usable, logs = _root_weights(tile, low, count, weighted, is_exact)
+            log_weights += logs
+            if n_usable < count:
+                n_skipped += count - n_usable
+                for i in range(count):
+                    skipped[start + i] = tile[0, i] == 0
+            for row in range(1, n_dense + 1):
+                _weigh(tile, low, row, row, line[SHIFT, at[row - 1]], count, mode, ranges)
+            # The response was there for its range; the combination now takes its place.
+            _weigh(tile, low, out, n_dense, 0.0, count, mode, ranges)
         for row in range(values, values + n_coded):
-            _weigh(tile, low, row, row, 0.0, count, is_exact, ranges, ahead)
+            _weigh(tile, low, row, row, 0.0, count, mode, ranges)
 
         if is_exact:
             products.add_exact(tile, low, first, n_dense + 1, count, hi, lo)
         else:
             products.add_plain(tile, first, n_dense + 1, count, sums)
-            if (start // step + 1) % _TILES_PER_FLUSH == 0 or start + count == n_rows:
+            if (start + step) % _ROWS_PER_FLUSH == 0 or start + count == n_rows:
                 products.flush(sums, first, n_dense + 1, hi, lo)
         if n_coded:
             _add_coded(tile, low, values, count, is_exact, turned, hi, lo)

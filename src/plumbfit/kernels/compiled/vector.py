@@ -112,8 +112,8 @@ greater = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">
 where_positive = _lanewise(
     lambda builder, test, a, b: builder.select(builder.fcmp_ordered(">", test, VECTOR(None)), a, b)
 )
-even_lanes = _lanewise(lambda builder, a: deinterleave(builder, a, a)[0])
-odd_lanes = _lanewise(lambda builder, a: deinterleave(builder, a, a)[1])
+even_lanes = _lanewise(lambda builder, a, b: deinterleave(builder, a, b)[0])
+odd_lanes = _lanewise(lambda builder, a, b: deinterleave(builder, a, b)[1])
 biased_exponent = _lanewise(
     lambda builder, a: builder.sitofp(_with_bits(builder, a, "lshr", 52), VECTOR)
 )
