@@ -15,6 +15,10 @@ SECONDS = 1.5  # spent on repeats of one contender
 OURS = "plumbfit"
 
 
+class NoAnswer(Exception):
+    """A peer is absent, or gave up."""
+
+
 @dataclass
 class Case:
     """`make()` gives the data. Each contender takes them and gives the function to be timed."""
@@ -43,8 +47,8 @@ def _child(case, prepare, pipe):
     warnings.simplefilter("ignore")
     try:
         pipe.send(prepare(case.make()))
-    except (MemoryError, ImportError, FileNotFoundError) as error:
-        pipe.send(f"{type(error).__name__}: {error}"[:60])
+    except (MemoryError, ImportError, NoAnswer) as error:
+        pipe.send(str(error)[:60] if isinstance(error, NoAnswer) else type(error).__name__)
 
 
 def in_process(case, prepare):
@@ -80,14 +84,12 @@ def show(seconds):
 
 
 def run(cases):
-    """Print a Markdown table of the cases whose names hold one of the command's arguments."""
+    """Print a Markdown table, and exit with an error if one of plumbfit's answers is wrong."""
     print(
         "| Input | plumbfit, ms | Peers, ms (correct digits) | Ratio | Target |\n|---|--:|---|--:|--:|"
     )
     wrong = []
     for case in cases:
-        if sys.argv[1:] and not any(word in case.name for word in sys.argv[1:]):
-            continue
         everyone = case.contenders | case.context
         results = {name: in_process(case, timed(prepare)) for name, prepare in everyone.items()}
         failed = {name: why for name, why in results.items() if isinstance(why, str)}

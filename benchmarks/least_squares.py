@@ -1,9 +1,9 @@
-"""`fit(X, y)` with standard errors, beside the peers. Run it through `make bench`."""
+"""`fit(X, y)` with standard errors, beside the peers."""
 
 from functools import partial
 
 import numpy as np
-from harness import OURS, Case, run
+from harness import OURS, Case, NoAnswer, best_time
 
 
 def make(n, p, kind="plain", layout="C"):
@@ -54,8 +54,6 @@ def contender(prepare):
     """Weighing the slopes for the check happens outside the timed call."""
 
     def measure(data):
-        from harness import best_time
-
         seconds, slopes = best_time(prepare(*data))
         return seconds, weighted(np.ravel(slopes), data[0])
 
@@ -95,6 +93,8 @@ def polars_ds_frame(X, y, layout):
 
     frame, names = in_frame(X, y)
     query = pds.lin_reg(*names, target="y", add_bias=True, solver="cholesky", null_policy="ignore")
+    if frame.select(query).item() is None:
+        raise NoAnswer("gives null")
     return lambda: frame.select(query).item().to_numpy()[:-1]
 
 
@@ -166,6 +166,3 @@ CASES = [
     *(case(5_000_000, 5, 4, layout=layout) for layout in ("F", "pandas", "polars")),
     *(case(1_000_000, 100, 2.5, layout=layout) for layout in ("F", "pandas", "polars")),
 ]
-
-if __name__ == "__main__":
-    run(CASES)

@@ -32,6 +32,19 @@ def _read(builder: Any, kind: int, where: Any, lanes: int) -> Any:
     return value if stored == wide else builder.fpext(value, wide)
 
 
+@intrinsic
+def prefetch(_: Any, where: Any) -> Any:
+    """Start loading a cache line. Any address is safe."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        byte, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(args[0], byte), *map(number, (0, 2, 1))])
+
+    return numba.void(numba.intp), lower
+
+
 def _copier(kind: int, size: int) -> Any:
     """The copying loops for one element type."""
 
@@ -70,12 +83,15 @@ def _copier(kind: int, size: int) -> Any:
             done = count - count % LANES
             for j in range(n_columns):
                 for i in range(0, done, LANES):
+                    prefetch(first + j * column_step + (count + i // 2) * size)
                     store(tile, target + j, i, read_vector(first + j * column_step + i * size))
         elif column_step == size and row_step >= n_columns * size:
             # A vector may reach into the following rows, so the array's last ones are left out.
             safe = max(0, min(count, n_rows - start - LANES))
             done = safe - safe % LANES
             for i in range(0, done, LANES):
+                for line in range(0, n_columns * size * LANES // 2, 64):
+                    prefetch(first + (count + i // 2) * row_step + line)
                 for j in range(0, n_columns, LANES):
                     where = first + i * row_step + j * size
                     transpose(where, row_step, tile, target + j, i, n_columns - j)
@@ -91,34 +107,22 @@ _copy_f8, _copy_f4, _copy_i8, _copy_i4, _copy_bool = (
 )
 
 
-@intrinsic
-def prefetch(_: Any, where: Any) -> Any:
-    """Start loading a cache line. Any address is safe."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        byte, number = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [byte, number, number, number])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(args[0], byte), *map(number, (0, 2, 1))])
-
-    return numba.void(numba.intp), lower
-
-
 @helper
 def gather(parts: Any, start: int, count: int, n_rows: int, tile: Any, ahead: Any) -> None:
     """Put rows `start` to `start + count` of each part's columns into rows of the tile.
 
-    Each tile row is also given, in `ahead`, a stretch of the next tile's memory to prefetch (an
-    address and bytes per row), so that arithmetic and reading overlap.
+    Each tile row is also given, in `ahead`, a stretch of memory to prefetch (an address and bytes
+    per row), so that arithmetic and reading overlap. Those make up the second half of the next
+    tile; the first is prefetched here.
     """
     for part in parts:
         step, across = part[ROW_STEP], part[COLUMN_STEP]
-        following = part[ADDRESS] + (start + count) * step
+        following = part[ADDRESS] + (start + count + count // 2) * step
         if 0 < across < step:
-            step, across = across, across * count
+            step, across = across, across * count // 2
         for j in range(part[N_COLUMNS]):
             ahead[part[TILE_ROW] + j, 0] = following + j * across
-            ahead[part[TILE_ROW] + j, 1] = step
+            ahead[part[TILE_ROW] + j, 1] = step // 2
         if part[KIND] == 0:
             _copy_f8(part, start, count, n_rows, tile)
         elif part[KIND] == 1:
