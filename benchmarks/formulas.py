@@ -1,12 +1,14 @@
 """Formulas, predictions, files and the command line."""
 
 import atexit
+import compileall
 import json
 import shutil
 import subprocess
 import sys
 import tempfile
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +21,9 @@ atexit.register(shutil.rmtree, FOLDER)
 def columns(n, p, levels=0, seed=0):
     rng = np.random.default_rng([n, p, seed])
     data = {f"x{j}": rng.standard_normal(n) for j in range(p)}
-    data["y"] = 1 + sum((j + 1) / p * x for j, x in enumerate(data.values())) + rng.standard_normal(n)
+    data["y"] = (
+        1 + sum((j + 1) / p * x for j, x in enumerate(data.values())) + rng.standard_normal(n)
+    )
     if levels:
         codes = rng.integers(levels, size=n)
         data["g"] = np.array([f"level {i:03}" for i in range(levels)])[codes]
@@ -91,8 +95,9 @@ def statsmodels_fit(data):
 
 
 def one_row(data, ours):
-    import plumbfit
     import statsmodels.formula.api as smf
+
+    import plumbfit
 
     frame, formula = framed(data, "pandas"), formula_of(data)
     fit = plumbfit.fit(formula, frame) if ours else smf.ols(formula, frame).fit()
@@ -130,6 +135,9 @@ print(json.dumps({"names": list(result.params.index), "coef": list(result.params
 def whole_process(path, ours):
     start = ["-m", "plumbfit", "fit", "--json"] if ours else ["-c", _SCRIPT]
     command = [sys.executable, *start, path, "y ~ x0 + x1 + x2 + g"]
+
+    if ours:  # as an installer would have, and has for the peers
+        compileall.compile_dir(Path(find_spec("plumbfit").origin).parent, quiet=1)
 
     def call():
         found = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
@@ -178,9 +186,19 @@ CASES = [
         )
         for kind in ("pandas", "categorical", "polars")
     ),
-    Case("Formula, 100 rows", partial(columns, 100, 3, 4), {OURS: our_fit, "statsmodels": statsmodels_fit}, 3),
+    Case(
+        "Formula, 100 rows",
+        partial(columns, 100, 3, 4),
+        {OURS: our_fit, "statsmodels": statsmodels_fit},
+        3,
+    ),
     Case("predict, one row", partial(columns, 100, 3, 4), pair(one_row, "statsmodels"), 3),
-    Case("predict, 1,000,000 × 20", partial(columns, 1_000_000, 20), pair(many_rows, "X @ w"), 1 / 1.2),
+    Case(
+        "predict, 1,000,000 × 20",
+        partial(columns, 1_000_000, 20),
+        pair(many_rows, "X @ w"),
+        1 / 1.2,
+    ),
     Case("Command line, 500 rows", partial(csv_file, 500, 3, 4), pair(whole_process, "script"), 2),
     large_file([*(f"x{j}" for j in range(10)), "g"], 1 / 1.3),
     large_file(["x0", "x4", "x7"], 1 / 1.3),

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from plumbfit.kernels.compiled.jit import helper
-from plumbfit.kernels.compiled.vector import LANES, VECTOR, address, deinterleave, store, vector
+from plumbfit.kernels.compiled.vector import LANES, VECTOR, address, store, transposed, vector
 
 # A row of the table of parts.
 ADDRESS, ROW_STEP, COLUMN_STEP, N_COLUMNS, KIND, TILE_ROW = range(6)
@@ -64,10 +64,7 @@ def _copier(kind: int, size: int) -> Any:
             where, step, array, row, at, count = args
             starts = (builder.add(where, builder.mul(step, step.type(i))) for i in range(LANES))
             square = [_read(builder, kind, start, LANES) for start in starts]
-            for _ in range(LANES.bit_length() - 1):
-                pairs = [deinterleave(builder, *square[i : i + 2]) for i in range(0, LANES, 2)]
-                square = [even for even, _ in pairs] + [odd for _, odd in pairs]
-            for j, column in enumerate(square):
+            for j, column in enumerate(transposed(builder, square)):
                 with builder.if_then(builder.icmp_signed(">", count, count.type(j))):
                     target = builder.add(row, row.type(j))
                     builder.store(column, address(context, builder, tile, array, target, at), 8)

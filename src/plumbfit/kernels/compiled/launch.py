@@ -108,10 +108,10 @@ def accumulate(
         line[tiles.COEF] = recipe.guess
 
     size = values + (width if block.coded else 0)
-    hi, lo = np.zeros((size, size)), np.zeros((size, size))
+    hi, lo = (_aligned_zeros(size, -(-size // _LINE_DOUBLES) * _LINE_DOUBLES) for _ in range(2))
     squares = values // SIDE
     sums = _aligned_zeros(squares * (squares + 1) // 2, SIDE * SIDE)
-    turned = np.zeros((layout.work.shape[1] if block.coded else 0, 2 * values))
+    turned = _aligned_zeros(layout.work.shape[1] if block.coded else 0, 2 * values)
     ranges = layout.ranges[:, : tiles.ON_TRIAL]
     ranges[:, :LANES], ranges[:, LANES:] = np.inf, -np.inf
     skipped = np.zeros(block.n_rows, dtype=np.bool_)

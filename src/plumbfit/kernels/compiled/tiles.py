@@ -34,6 +34,7 @@ from plumbfit.kernels.compiled.vector import (
     splat,
     sqrt,
     store,
+    turn,
     where_positive,
 )
 
@@ -232,12 +233,11 @@ def _add_coded(
     One total may take a term from every row in turn, so these sums are always double-double.
     """
     n_coded = (len(tile) - 1 - values) // 2
-    for row in range(values):
-        for i in range(count):
-            turned[i, row] = tile[row, i]
-        if is_exact:
-            for i in range(count):
-                turned[i, values + row] = low[row, i]
+    for row in range(0, values, LANES):
+        for i in range(0, count, LANES):
+            turn(tile, row, i, turned, row)
+            if is_exact:
+                turn(low, row, i, turned, values + row)
     for row in range(values, values + n_coded):
         for i in range(count):
             if tile[row + n_coded, i] < 0 or tile[0, i] == 0:

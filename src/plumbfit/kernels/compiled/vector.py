@@ -76,6 +76,14 @@ def deinterleave(builder: Any, a: Any, b: Any) -> tuple[Any, Any]:
     return builder.shuffle_vector(a, b, even), builder.shuffle_vector(a, b, odd)
 
 
+def transposed(builder: Any, square: list[Any]) -> list[Any]:
+    """Emit the columns of a square of LANES vectors."""
+    for _ in range(LANES.bit_length() - 1):
+        pairs = [deinterleave(builder, *square[i : i + 2]) for i in range(0, LANES, 2)]
+        square = [even for even, _ in pairs] + [odd for _, odd in pairs]
+    return square
+
+
 def address(context: Any, builder: Any, kind: Any, array: Any, row: Any, column: Any) -> Any:
     """Emit a pointer to the vector that starts at `array[row, column]`."""
     view = context.make_array(kind)(context, builder, array)
@@ -155,3 +163,23 @@ def store(_: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
         builder.store(args[3], address(context, builder, array, *args[:3]), align=8)
 
     return numba.void(array, numba.intp, numba.intp, vector), lower
+
+
+@intrinsic
+def turn(_: Any, array: Any, row: Any, column: Any, target: Any, target_column: Any) -> Any:
+    """Copy the square at `array[row, column]`, transposed, to `target[column, target_column]`."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        source, row, column, into, at = args
+
+        def vectors(kind: Any, matrix: Any, first: Any, start: Any) -> list[Any]:
+            rows = (builder.add(first, first.type(i)) for i in range(LANES))
+            return [address(context, builder, kind, matrix, i, start) for i in rows]
+
+        square = [builder.load(where, align=8) for where in vectors(array, source, row, column)]
+        for value, where in zip(
+            transposed(builder, square), vectors(target, into, column, at), strict=True
+        ):
+            builder.store(value, where, align=8)
+
+    return numba.void(array, numba.intp, numba.intp, target, numba.intp), lower

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from plumbfit.errors import DataError
+from plumbfit.sources.files.regularity import count_byte
 
-PIECE_BYTES = 2**24
+PIECE_BYTES = 30 * 2**20
 _MOST_QUOTED_LINES = 1000  # in one cell
 _ENCODINGS = ["utf-8", "windows-1252"]
 
@@ -40,15 +41,29 @@ def _marked_encoding(start: bytes) -> str | None:
     return EncodingDetector.strip_byte_order_mark(start)[1]
 
 
+def _whole_lines(reader: Any) -> Any:
+    if not isinstance(reader, io.BufferedReader):
+        return reader.read(PIECE_BYTES) + reader.readline()
+    # Looking ahead for the end of the line saves a copy of the piece.
+    start = reader.tell()
+    reader.seek(PIECE_BYTES, io.SEEK_CUR)
+    size = PIECE_BYTES + len(reader.readline())
+    reader.seek(start)
+    return reader.read(size)
+
+
+def _count_quotes(piece: str | bytes) -> int:
+    return piece.count('"') if isinstance(piece, str) else count_byte(piece, ord('"'))
+
+
 def text_pieces(stream: IO[bytes], encoding: str | None, title: str) -> Iterator[bytes]:
     encoding = encoding or _marked_encoding(stream.read(4))
     stream.seek(0)
     reader: Any = io.TextIOWrapper(stream, encoding, newline="") if encoding else stream
     quote = '"' if encoding else b'"'
     try:
-        while piece := reader.read(PIECE_BYTES):
-            piece += reader.readline()
-            quotes = piece.count(quote) if quote in piece else 0
+        while piece := _whole_lines(reader):
+            quotes = _count_quotes(piece) if quote in piece else 0
             rest = []
             while quotes % 2 and len(rest) < _MOST_QUOTED_LINES:  # a cell goes on past the line
                 rest.append(reader.readline())

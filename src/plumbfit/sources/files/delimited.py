@@ -14,7 +14,6 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from plumbfit.errors import DataError, count, quoted
@@ -22,12 +21,12 @@ from plumbfit.sources import numerals
 from plumbfit.sources.files import header
 from plumbfit.sources.files.decoding import text_pieces
 from plumbfit.sources.files.file import File
+from plumbfit.sources.files.regularity import count_byte, count_regular_rows
 from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.streams import Piece, StreamTable
 from plumbfit.sources.text import ColumnReader
 from plumbfit.sources.threads import ordered_map
 
-_NEWLINE, _QUOTE = b'\n"'
 _HEAD_BYTES = 2**20
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
 _PLAIN_NUMBER = re.compile(r"[-+0-9.eE]*")
@@ -106,7 +105,7 @@ class DelimitedTable(StreamTable):
 
         texts = enumerate(self._texts())
         yield parse(next(texts))
-        yield from ordered_map(parse, texts, ahead=1)
+        yield from ordered_map(parse, texts, ahead=2)
 
     def _check_end(self, data: bytes) -> None:
         tail = data[-4096:].decode(errors="ignore").splitlines()
@@ -117,27 +116,32 @@ class DelimitedTable(StreamTable):
     def _parse_regular(
         self, data: bytes, used: list[int], floats: set[int]
     ) -> dict[int, Any] | None:
-        if self.delimiter.isspace() and self.delimiter != "\t":
+        if not data or self.delimiter.startswith(" "):
             return None
-        n_rows = _count_regular(data, ord(self.delimiter), len(self.names), len(used))
-        if not n_rows:
-            return None
+        width, delimiter, has_quotes = len(self.names), ord(self.delimiter), b'"' in data
+        parsed = sorted({*used, width - 1})  # a short row shows as a gap in the last column
+        frame = None
         for as_floats in (floats, set()) if floats else (floats,):
-            schema = {
-                str(j): pl.Float64 if j in as_floats else pl.String for j in range(len(self.names))
-            }
-            try:
+            schema = {str(j): pl.Float64 if j in as_floats else pl.String for j in range(width)}
+            with contextlib.suppress(pl.exceptions.PolarsError):
                 frame = pl.read_csv(
-                    data, has_header=False, separator=self.delimiter, schema=schema, columns=used
+                    data,
+                    has_header=False,
+                    separator=self.delimiter,
+                    quote_char='"' if has_quotes else None,
+                    schema=schema,
+                    columns=parsed if len(parsed) < width else None,
                 )
-            except pl.exceptions.PolarsError:
-                continue
-            return (
-                None
-                if len(frame) != n_rows or _may_have_blank(frame)
-                else dict(zip(used, frame, strict=True))
+                break
+        if frame is None or _may_have_blank(frame):
+            return None
+        if has_quotes or frame[:, -1].has_nulls():
+            is_regular = len(frame) == count_regular_rows(data, delimiter, width)
+        else:  # given all columns, polars refuses long rows itself
+            is_regular = len(parsed) == width or count_byte(data, delimiter) == len(frame) * (
+                width - 1
             )
-        return None
+        return {j: frame[str(j)] for j in used} if is_regular else None
 
     def _rows(self, data: bytes, number: int) -> Iterator[header.Row]:
         """The rows of a piece, each as long as the header."""
@@ -210,35 +214,3 @@ def _may_have_blank(frame: pl.DataFrame) -> bool:
         if not blank.any():
             return False
     return True
-
-
-def _count_regular(data: bytes, delimiter: int, width: int, n_used: int) -> int:
-    """The number of rows, if each has `width` cells and quotes only wrap whole cells. Else 0."""
-    if not data:
-        return 0
-    text = np.frombuffer(data, dtype=np.uint8)
-    is_open = data[-1] != _NEWLINE
-    has_quotes = _QUOTE in data
-    step = 2**18  # small enough for the masks to stay in cache
-    chunks = [text[start : start + step] for start in range(0, len(text), step)]
-    if n_used == width and not has_quotes:  # polars then refuses long rows itself
-        n_rows = sum(np.count_nonzero(chunk == _NEWLINE) for chunk in chunks) + is_open
-        n_cuts = sum(np.count_nonzero(chunk == delimiter) for chunk in chunks)
-        return int(n_rows) if n_cuts == n_rows * (width - 1) else 0
-
-    def find(chunk: Any) -> Any:
-        found = (chunk == delimiter) | (chunk == _NEWLINE)
-        return np.flatnonzero(found | (chunk == _QUOTE) if has_quotes else found)
-
-    places = np.concatenate([find(chunk) + i * step for i, chunk in enumerate(chunks)])
-    marks = text[places]
-    if has_quotes:
-        is_quote = marks == _QUOTE
-        inside = np.logical_xor.accumulate(is_quote)
-        follows_mark = np.diff(places, prepend=-1) == 1
-        if inside[-1] or not follows_mark[is_quote & inside].all():
-            return 0
-        marks = marks[~(inside | is_quote)]
-    ends = np.append(marks == _NEWLINE, [True] * is_open).astype(np.bool_)
-    n_rows = np.count_nonzero(ends)
-    return int(n_rows) if len(ends) == n_rows * width and ends[width - 1 :: width].all() else 0
