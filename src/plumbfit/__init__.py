@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from plumbfit.errors import (
     ArgumentTypeError,
     CollinearityError,
+    ConvergenceError,
     DataError,
     FormulaError,
     MissingFileError,
@@ -18,42 +19,83 @@ from plumbfit.errors import (
 )
 
 if TYPE_CHECKING:
-    from plumbfit.api import fit, load, pinv
+    from plumbfit import losses, metrics
+    from plumbfit.api.fitting import fit
+    from plumbfit.api.others import gradient, load, objective, pinv
+    from plumbfit.inference.distributions import Test
     from plumbfit.inference.findings import Finding
+    from plumbfit.losses import Absolute, Huber, Power, Quantile, SmoothLoss, Squared
+    from plumbfit.results.anova import anova
+    from plumbfit.results.comparison import compare
+    from plumbfit.results.diagnostics import Diagnostics
     from plumbfit.results.fit import Fit
+    from plumbfit.solvers.descent_settings import GradientDescent, History
 
 __version__ = "0.1.0"
 __all__ = [
+    "Absolute",
     "ArgumentTypeError",
     "CollinearityError",
+    "ConvergenceError",
     "DataError",
+    "Diagnostics",
     "Finding",
     "Fit",
     "FormulaError",
+    "GradientDescent",
+    "History",
+    "Huber",
     "MissingFileError",
     "ModelFileError",
     "OptionError",
     "PlumbfitError",
+    "Power",
+    "Quantile",
+    "SmoothLoss",
     "SolverError",
+    "Squared",
+    "Test",
     "UndeterminedWarning",
     "WriteError",
+    "anova",
+    "compare",
     "fit",
+    "gradient",
     "load",
+    "losses",
+    "metrics",
+    "objective",
     "pinv",
 ]
 
 # Imported on first use, so that `import plumbfit` and `plumbfit --help` are instant.
 _HOMES = {
-    "fit": "api",
-    "load": "api",
-    "pinv": "api",
-    "Finding": "inference.findings",
+    "fit": "api.fitting",
+    "load": "api.others",
+    "pinv": "api.others",
+    "objective": "api.others",
+    "gradient": "api.others",
+    "anova": "results.anova",
+    "compare": "results.comparison",
     "Fit": "results.fit",
+    "Diagnostics": "results.diagnostics",
+    "Finding": "inference.findings",
+    "Test": "inference.distributions",
+    "GradientDescent": "solvers.descent_settings",
+    "History": "solvers.descent_settings",
+    "Absolute": "losses",
+    "Huber": "losses",
+    "Power": "losses",
+    "Quantile": "losses",
+    "Squared": "losses",
+    "SmoothLoss": "losses",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in ("losses", "metrics"):
+            return importlib.import_module(f"plumbfit.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'plumbfit' has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"plumbfit.{_HOMES[name]}"), name)

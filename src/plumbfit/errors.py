@@ -35,6 +35,14 @@ class SolverError(PlumbfitError, ValueError):
     """The chosen solver cannot solve this problem."""
 
 
+class ConvergenceError(SolverError):
+    """An iteration did not reach the optimum. For gradient descent, `history` shows how it went."""
+
+    def __init__(self, message: str, history: object = None) -> None:
+        super().__init__(message)
+        self.history = history
+
+
 class ModelFileError(PlumbfitError, ValueError):
     """A file is not a model that this release can open."""
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable
+import functools
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,25 +15,59 @@ from plumbfit.design.formula_design import FormulaDesign, Seen
 from plumbfit.design.levels import in_order
 from plumbfit.design.screening import NOTHING, Dropped, screen
 from plumbfit.errors import DataError, count, listing
-from plumbfit.kernels.block import Block, Precision
+from plumbfit.kernels.block import Block, Combination, Precision
 from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.kernels.moments import Moments, Recipe, moments
-from plumbfit.sources.base import Batch, Source
+from plumbfit.sources.base import Batch, Role, Source, Want
 
 Result = TypeVar("Result")
-_Survey = tuple[Moments, Dropped, Seen]
+
+
+WEIGHING = (Role.WEIGHTS, Role.FREQUENCY, Role.SIGMA)
+
+
+@dataclass(slots=True)
+class Survey:
+    """What the first pass shows of the rows, beyond their moments."""
+
+    dropped: Dropped = NOTHING
+    seen: Seen = field(default_factory=dict)
+    ranges: dict[str, list[float]] = field(default_factory=dict)  # of columns inside terms
+    counted: Array | None = None  # given frequencies: their total, and that of log weights
+
+    def merge(self, other: Survey) -> Survey:
+        ranges = {
+            name: [min(low, other.ranges[name][0]), max(high, other.ranges[name][1])]
+            for name, (low, high) in self.ranges.items()
+        }
+        return Survey(
+            self.dropped.merge(other.dropped),
+            {name: found | other.seen[name] for name, found in self.seen.items()},
+            ranges,
+            None if self.counted is None else self.counted + other.counted,  # type: ignore[operator]
+        )
+
+
+_PLAIN = Survey()
 
 
 class Problem:
     """The first pass also checks the rows, counts those dropped, and settles the levels."""
 
     def __init__(
-        self, source: Source, design: Design, weights: Hashable = None, refuse_missing: bool = False
+        self,
+        source: Source,
+        design: Design,
+        keys: Mapping[Role, Hashable],
+        refuse_missing: bool = False,
     ) -> None:
-        self.source, self.design, self.weights = source, design, weights
-        self.dropped: Dropped | None = None  # known after the first pass
+        """`keys` say where the side columns, such as the weights, are in a batch."""
+        self.source, self.design, self.keys = source, design, keys
+        self.is_weighted = bool(keys) and any(role in keys for role in WEIGHING)
+        self.survey: Survey | None = None  # known after the first pass
         self._refuse_missing = refuse_missing
         self._units: Array | None = None
+        self._response: Combination | None = None
 
     def in_units(self, units: Array) -> Problem:
         """The same problem with each position times a power of two; see `Block.in_units`."""
@@ -39,11 +75,40 @@ class Problem:
         problem._units = units
         return problem
 
+    def with_response(self, line: Combination) -> Problem:
+        """The same rows, with this combination of the terms as their response."""
+        problem = copy.copy(self)
+        problem._response = line
+        return problem
+
+    def side(self, batch: Batch, role: Role) -> Any:
+        return batch.columns[self.keys[role]] if role in self.keys else None
+
+    def precisions(self, batch: Batch) -> Any:
+        """The weight of one occurrence of each row, or None. A bad sigma gives NaN."""
+        sigma = self.side(batch, Role.SIGMA)
+        if sigma is None:
+            return self.side(batch, Role.WEIGHTS)
+        return np.where(sigma > 0, sigma.astype(np.float64) ** -2, np.nan)
+
     def block(self, batch: Batch, exact: bool = False) -> Block:
         block = self.design.encode(batch, exact)
-        if self.weights is not None:
-            block.weights = batch.columns[self.weights]
+        if self._response is not None:
+            terms = block.without_response()
+            block = terms.with_columns([self._response(terms) + 0.0 * block.dense[-1]], None)
+        if self.is_weighted:
+            weights, counts = self.precisions(batch), self.side(batch, Role.FREQUENCY)
+            if counts is not None:
+                counts = np.where(
+                    (counts >= 0) & (counts % 1 == 0), counts.astype(np.float64), np.nan
+                )
+                weights = counts if weights is None else counts * weights
+            block.weights = weights
         return block if self._units is None else block.in_units(self._units)
+
+    def map(self, work: Callable[[Batch], Result], copies: bool = False) -> Iterator[Result]:
+        copies = copies or self.design.copies or self._units is not None
+        return self.source.map(work, self.design.width, copies)
 
     def reduce(
         self,
@@ -51,29 +116,28 @@ class Problem:
         merge: Callable[[Result, Result], Result],
         copies: bool = False,
     ) -> Result:
-        copies = copies or self.design.copies or self._units is not None
-        return self.source.reduce(work, merge, self.design.width, copies)
+        """One pass. The order of merging is fixed, so the thread count never changes a bit."""
+        return functools.reduce(merge, self.map(work, copies))
 
     def moments(self, recipe: Recipe) -> Moments:
-        """One pass."""
-        exact = recipe.precision != Precision.PLAIN
-        if self.dropped is not None:
+        exact = recipe.precision is not Precision.PLAIN
+        if self.survey is not None:
             return self.reduce(
                 lambda batch: moments(self.block(batch, exact), recipe)[0], Moments.merge
             )
-        design = self.design
 
-        def survey(batch: Batch) -> _Survey:
+        def work(batch: Batch) -> tuple[Moments, Survey]:
             found, skipped = moments(self.block(batch, exact), recipe)
-            seen = design.seen(batch, skipped) if design.is_open else {}  # type: ignore[attr-defined]
-            return found, self._screen(batch, skipped), seen
+            return found, self.inspect(batch, skipped)
 
-        total, dropped, seen = self.reduce(survey, _merge)
-        self._accept(total.n_rows, dropped)
-        if not design.is_open:
+        total, survey = self.reduce(work, lambda a, b: (a[0].merge(b[0]), a[1].merge(b[1])))
+        self._accept(total.n_rows, survey)
+        if not self.design.is_open:
             return total
-        assert isinstance(design, FormulaDesign)
-        self.design = design.with_levels({name: in_order(found) for name, found in seen.items()})
+        assert isinstance(self.design, FormulaDesign)
+        self.design = self.design.with_levels(
+            {name: in_order(found) for name, found in survey.seen.items()}
+        )
         return total.select(self.design.labels)
 
     def sample(self, size: int, exact: bool = False) -> Block | None:
@@ -86,27 +150,47 @@ class Problem:
         if self.design.is_open:
             self.moments(Recipe())
 
-        def work(batch: Batch) -> tuple[list[Any], Dropped]:
+        def work(batch: Batch) -> tuple[list[Any], Survey]:
             block = self.block(batch)
             columns = block.columns()
             usable = block.usable(columns)
             weights = None if block.weights is None else block.weights[usable].astype(np.float64)
             kept = columns if usable.all() else np.compress(usable, columns, axis=1)
-            return [(kept, weights)], self._screen(batch, np.flatnonzero(~usable))
+            return [(kept, weights)], self.inspect(batch, np.flatnonzero(~usable))
 
-        parts, dropped = self.source.reduce(work, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
+        parts, survey = self.source.reduce(work, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
         columns = parts[0][0] if len(parts) == 1 else np.hstack([part[0] for part in parts])
-        self._accept(columns.shape[1], dropped)
-        return columns, None if self.weights is None else np.hstack([part[1] for part in parts])
+        self._accept(columns.shape[1], survey)
+        return columns, np.hstack([part[1] for part in parts]) if self.is_weighted else None
 
-    def _screen(self, batch: Batch, skipped: Indices) -> Dropped:
-        if not len(skipped):
-            return NOTHING
-        weights = () if self.weights is None else (self.weights,)
-        return screen(self.design, batch, skipped, weights, self._refuse_missing)
+    def inspect(self, batch: Batch, skipped: Indices) -> Survey:
+        design = self.design
+        if not len(skipped) and not self.keys and not isinstance(design, FormulaDesign):
+            return _PLAIN
+        survey, counts = Survey(), self.side(batch, Role.FREQUENCY)
+        used: Any = slice(None)
+        if len(skipped):
+            weighing = {role: key for role, key in self.keys.items() if role in WEIGHING}
+            survey.dropped = screen(design, batch, skipped, weighing, self._refuse_missing)
+            used = np.ones(len(batch.rows), dtype=np.bool_)
+            used[skipped] = False
+        if isinstance(design, FormulaDesign):
+            survey.seen = design.seen(batch, skipped) if design.is_open else {}
+            for name in _inside_terms(design):
+                values = batch.columns[name][used]
+                survey.ranges[name] = (
+                    [float(values.min()), float(values.max())] if len(values) else [np.inf, -np.inf]
+                )
+        if counts is not None:
+            counts, weights = counts[used].astype(np.float64), self.precisions(batch)
+            logs = (
+                0.0 if weights is None else (counts * np.log(weights[used], dtype=np.float64)).sum()
+            )
+            survey.counted = np.array([counts.sum(), logs])
+        return survey
 
-    def _accept(self, n_rows: int, dropped: Dropped) -> None:
-        self.dropped = dropped
+    def _accept(self, n_rows: int, survey: Survey) -> None:
+        self.survey, dropped = survey, survey.dropped
         if n_rows:
             return
         if dropped.missing:
@@ -121,6 +205,10 @@ class Problem:
         raise DataError("The data have no rows. At least one is needed.")
 
 
-def _merge(first: _Survey, second: _Survey) -> _Survey:
-    seen = {name: found | second[2][name] for name, found in first[2].items()}
-    return first[0].merge(second[0]), first[1].merge(second[1]), seen
+def _inside_terms(design: FormulaDesign) -> list[str]:
+    """The numeric columns whose ranges the moments do not show, as they are not terms themselves."""
+    if not design.copies and not design.factors:
+        return []
+    terms = set(design.formula.terms)
+    wants = design.wants(response=False).items()
+    return [name for name, want in wants if want is Want.NUMBERS and (name,) not in terms]

@@ -10,7 +10,7 @@ import numpy as np
 from plumbfit.design.base import Design
 from plumbfit.errors import DataError
 from plumbfit.kernels.doubled import Indices, Mask
-from plumbfit.sources.base import Batch, Categories
+from plumbfit.sources.base import Batch, Categories, Role
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +35,11 @@ class Dropped:
 
 
 NOTHING = Dropped()
+_RULES = {
+    Role.WEIGHTS: "Weights must be finite and not negative; use 0 to leave a row out.",
+    Role.FREQUENCY: "A frequency is a count: a whole number, 0 or more. For others, use weights.",
+    Role.SIGMA: "A measurement error must be positive and finite; use NaN to leave a row out.",
+}
 
 
 def sentence(text: str) -> str:
@@ -59,19 +64,22 @@ def screen(
     design: Design,
     batch: Batch,
     skipped: Indices,
-    weights: tuple[Hashable, ...] = (),
+    weighing: Mapping[Role, Hashable] | None = None,
     refuse_missing: bool = False,
 ) -> Dropped:
-    """Account for each skipped row. `weights` are the keys of the columns that weigh rows."""
+    """Account for each skipped row. `weighing` has the keys of the columns that weigh rows."""
     removed = np.zeros(len(skipped), dtype=np.bool_)
-    for key in weights:
-        values = batch.columns[key][skipped]
-        bad = np.flatnonzero((values < 0) | np.isinf(values))
-        if len(bad):
+    for role, key in (weighing or {}).items():
+        values = batch.columns[key][skipped].astype(np.float64)
+        bad = (values < 0) | np.isinf(values)
+        if role is Role.SIGMA:
+            bad |= (values < 1e-150) | (values > 1e150)
+        elif role is Role.FREQUENCY:
+            bad |= values % 1 > 0
+        if bad.any():
             raise DataError(
-                f"{sentence(design.describe(key, 0))} is {values[bad[0]]} in "
-                f"{batch.place(skipped[bad[0]])}. Weights must be finite and not negative; "
-                "use 0 to leave a row out."
+                f"{sentence(design.describe(key, 0))} is {values[bad][0]} in "
+                f"{batch.place(skipped[bad][0])}. {_RULES[role]}"
             )
         removed |= values == 0
     rows = skipped[~removed]

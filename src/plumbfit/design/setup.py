@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from plumbfit.design import formula as formulas
 from plumbfit.design.base import Design, MatrixDesign
@@ -13,7 +16,7 @@ from plumbfit.design.learning import learn
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError, count
 from plumbfit.sources import arrays
 from plumbfit.sources.base import MemorySource, Role, Source, Want
-from plumbfit.sources.columns import library_of
+from plumbfit.sources.columns import library_of, read_column
 from plumbfit.sources.frames import check_aligned, check_length, is_frame, locator
 from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.tables import is_file, open_table
@@ -27,9 +30,20 @@ class Setup:
     index: Any  # if pandas came in
 
 
+_LABELS = (Role.CLUSTER, Role.SECOND_CLUSTER)
+
+
+def _read_side(role: Role, values: Any, n_rows: int | None = None) -> Any:
+    if role in _LABELS:
+        return read_column(values, role.value, as_labels=True)
+    if role is not Role.Y and isinstance(values, numbers.Real) and n_rows is not None:
+        return np.broadcast_to(float(values), n_rows)  # one value for all rows
+    return arrays.read_vector(values, role._value_)
+
+
 def _read_sides(sides: Mapping[Role, Any]) -> dict[Hashable, Any]:
     return {
-        role: arrays.read_vector(values, role.value)
+        role: _read_side(role, values)
         for role, values in sides.items()
         if not isinstance(values, str)
     }
@@ -45,7 +59,7 @@ def _matrix_source(
                 f"{role.value} can name a column only with a formula. With X, pass its values."
             )
         given[what := role._value_] = values
-        parts[role] = column = arrays.read_vector(values, what)
+        parts[role] = column = _read_side(role, values, n_rows)
         check_length(len(column), what, n_rows, "X")
     index = check_aligned(given)
     return MemorySource(parts, n_rows, locator(index)), index
@@ -66,7 +80,9 @@ def _select(
     table: Any, wants: dict[str, Want], sides: Mapping[Role, Any]
 ) -> tuple[Source, dict[Role, Hashable]]:
     keys = {role: values if isinstance(values, str) else role for role, values in sides.items()}
-    wants |= {key: Want.NUMBERS for key in keys.values() if isinstance(key, str)}
+    for role, key in keys.items():
+        if isinstance(key, str):
+            wants[key] = wants.get(key, Want.LABELS) if role in _LABELS else Want.NUMBERS
     check_aligned({role.value: values for role, values in sides.items()}, table.index, "data")
     return table.select(wants, _read_sides(sides)), keys  # type: ignore[return-value]
 
@@ -97,7 +113,8 @@ def for_formula(
         table.find(name)
     wants = wanted_columns([formula.response, *formula.variables.values(), *formula.offsets])
     source, keys = _select(table, wants, sides)
-    learn(calls, source, tuple(keys.values()))
+    weighing = tuple(key for role, key in keys.items() if role not in _LABELS)
+    learn(calls, source, weighing, keys.get(Role.FREQUENCY))
     return Setup(
         source, FormulaDesign(formula, calls, source.factors, intercept), keys, table.index
     )
@@ -107,7 +124,7 @@ def for_new_rows(
     design: Design, data: Any, sides: Mapping[Role, Any], options: ReadOptions
 ) -> Setup:
     """`sides` has `Role.Y` if the response is needed: its values, or None to find it by name."""
-    others = {role: values for role, values in sides.items() if role is not Role.Y}
+    others: dict[Role, Any] = {role: values for role, values in sides.items() if role is not Role.Y}
     if isinstance(design, FormulaDesign):
         if sides.get(Role.Y) is not None:
             raise ArgumentTypeError("A formula finds its response in the data. Leave out y.")

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
+from plumbfit.design import syntax
 from plumbfit.design.base import Design
 from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.errors import count, listing, printable, quoted
-from plumbfit.solvers.solution import Dependence, Solution
+from plumbfit.inference.covariance import Covariance
+from plumbfit.inference.distributions import Test, p_text
+from plumbfit.inference.inflation import inflation
+from plumbfit.solvers.solution import Dependence, Outcome, Solution
 
 _FEW_DIGITS = 8
 _MOST_GROUPS = 5
+_FEW_CLUSTERS = 30
+_HIGH_INFLATION = 10
+_MOST_INFLATION_COLUMNS = 500  # beyond this, it is left to `diagnose`
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +33,7 @@ class Finding:
     message: str
     remedy: str = ""
     terms: tuple[str, ...] = ()
+    rows: tuple[str, ...] = ()  # as the user would look for them
 
     def __str__(self) -> str:
         return f"{self.message} {self.remedy}".strip()
@@ -42,7 +54,9 @@ def describe_dependence(design: Design, dependence: Dependence) -> str:
     return "; ".join(sentences) + "."
 
 
-def structural_findings(design: Design, solution: Solution, collinear: str) -> Iterator[Finding]:
+def structural_findings(
+    design: Design, solution: Solution, collinear: str, converged: bool
+) -> Iterator[Finding]:
     """Those that the solution shows by itself."""
     n_rows, n_coef = solution.extent.n_rows, design.width - 2 + design.intercept
     if solution.dependence is not None:
@@ -68,7 +82,7 @@ def structural_findings(design: Design, solution: Solution, collinear: str) -> I
         message = "The fit is exact, apart from rounding, so its standard errors are 0."
         remedy = "If that is a surprise, check whether the response was computed from the terms."
         yield Finding("exact-fit", "note", message, remedy)
-    if solution.digits < _FEW_DIGITS:
+    if solution.digits < _FEW_DIGITS and converged:
         message = (
             f"Only about {count(solution.digits // 1, 'digit')} of the coefficients can be trusted."
         )
@@ -80,3 +94,98 @@ def structural_findings(design: Design, solution: Solution, collinear: str) -> I
             if len(levels.labels) == 1:
                 message = f"{printable(name)} is {quoted(levels.labels[0])} in every row used."
                 yield Finding("one-level", "warning", message, "Remove it from the model.", (name,))
+
+
+def inflation_findings(design: Design, solution: Solution) -> Iterator[Finding]:
+    """Powers and interactions of one variable go together by design, so they are passed over."""
+    if not 3 < design.width <= _MOST_INFLATION_COLUMNS or solution.extent.n_rows <= solution.rank:
+        return
+    terms = {name for name, span in design.terms.items() if len(span) == 1}
+    if isinstance(design, FormulaDesign):
+        variables = design.formula.variables
+        inputs = {
+            ":".join(t): {c for v in t for c in syntax.columns_in(variables[v])}
+            for t in design.formula.terms
+        }
+        uses = Counter(column for columns in inputs.values() for column in columns)
+        terms = {name for name in terms if all(uses[column] == 1 for column in inputs[name])}
+    high = {
+        name: v
+        for name, v in inflation(design, solution)[1].items()
+        if name in terms and _HIGH_INFLATION < v < math.inf
+    }
+    if high:
+        message = (
+            f"The other terms nearly predict {listing(high)}, which makes standard errors up to "
+            f"{math.sqrt(max(high.values())):,.1f} times as large."
+        )
+        remedy = (
+            "Predictions are not harmed. To read the coefficients, remove or combine similar terms."
+        )
+        yield Finding("high-vif", "note", message, remedy, tuple(high))
+
+
+def outcome_findings(outcome: Outcome) -> Iterator[Finding]:
+    if not outcome.converged:
+        message = (
+            "Gradient descent stopped before it converged, so these are not the best coefficients."
+        )
+        yield Finding("not-converged", "warning", message, "Take more steps, or leave out steps.")
+    if not outcome.is_unique:
+        message = "The solution is not unique: other coefficients reach the same loss."
+        remedy = 'Ties and small groups cause this. For a single answer, use loss="huber".'
+        yield Finding("not-unique", "note", message, remedy)
+    if outcome.scale == 0:
+        message = "More than half of the rows lie exactly on the fit, so the scale and the standard errors are 0."
+        yield Finding(
+            "zero-scale",
+            "warning",
+            message,
+            "To give the other rows a say, use loss=Huber(delta=...).",
+        )
+
+
+def covariance_findings(
+    design: Design, solution: Solution, covariance: Covariance, chi_square: Test | None
+) -> Iterator[Finding]:
+    if covariance.clusters and min(covariance.clusters) < _FEW_CLUSTERS:
+        message = f"With only {min(covariance.clusters)} clusters, the standard errors tend to be too small."
+        yield Finding(
+            "few-clusters",
+            "warning",
+            message,
+            "Treat marginal p-values with doubt, or cluster at a finer level.",
+        )
+    if covariance.kind != "none" and covariance.df and not math.isnan(covariance.unit):
+        lost = np.flatnonzero(
+            np.isnan(covariance.stderr(solution)) & ~np.isnan(solution.unit_stderr)
+        )
+        terms = tuple(design.names[j] for j in lost)
+        if terms and covariance.kind in ("HC2", "HC3"):
+            message = f"{listing(terms)} cannot get a robust standard error, because a single row with leverage 1 decides it."
+            yield Finding(
+                "full-leverage",
+                "warning",
+                message,
+                "Collect more such rows, or use cov=None.",
+                terms,
+            )
+        elif terms:
+            reason = (
+                "its two-way variance is negative"
+                if covariance.lost is None
+                else "ties or too few rows leave no way to estimate it"
+            )
+            message = f"There is no standard error for {listing(terms)}: {reason}."
+            remedy = (
+                "Cluster by one column."
+                if covariance.lost is None
+                else 'Merge rare levels, or use loss="huber".'
+            )
+            yield Finding("no-stderr", "warning", message, remedy, terms)
+    if chi_square is not None and chi_square.df:
+        ratio = chi_square.statistic / chi_square.df
+        if min(chi_square.pvalue, 1 - chi_square.pvalue) < 0.004 and not 0.8 < ratio < 1.25:
+            message = f"The residuals are {math.sqrt(ratio):.3g} times the size of the stated errors ({p_text(chi_square.pvalue)})."
+            remedy = "Check the model and sigma, or let the fit find the scale, with weights of 1 / sigma²."
+            yield Finding("chi-square", "warning" if ratio > 1 else "note", message, remedy)

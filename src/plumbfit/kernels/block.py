@@ -74,6 +74,21 @@ class Block:
             coded=coded,
         )
 
+    def without_response(self) -> Block:
+        last = self.dense[-1]
+        dense = [*self.dense[:-1], *([last[:, :-1]] if last.ndim == 2 else [])]
+        at, n_dense = None if self.at is None else self.at[:-1], len(self.dense_positions) - 1
+        lows = [(column, low) for column, low in self.lows if column < n_dense]
+        return Block(self.n_rows, self.width - 1, dense, self.weights, at, lows, self.coded)
+
+    def with_columns(self, columns: Sequence[Array], weights: Array | None) -> Block:
+        """With more dense columns at the end, and other weights."""
+        width = self.width + len(columns)
+        at = None if self.at is None else np.append(self.at, np.arange(self.width, width))
+        return Block(
+            self.n_rows, width, [*self.dense, *columns], weights, at, self.lows, self.coded
+        )
+
     def dense_columns(self) -> Array:
         """A float64 copy of the ones and the dense columns, one in each row of the result."""
         columns = np.empty((self.width if self.at is None else len(self.at) + 1, self.n_rows))
@@ -100,7 +115,7 @@ class Block:
 
     def usable(self, columns: Array) -> Mask:
         """The rows whose `columns` are all finite and whose weight is positive."""
-        rows = np.isfinite(columns).all(axis=0)
+        rows: Any = np.isfinite(columns).all(axis=0)
         if self.weights is not None:
             rows &= (self.weights > 0) & (self.weights < np.inf)
         return rows
@@ -120,6 +135,28 @@ class Block:
             lows=[(column, low * by_column[column]) for column, low in self.lows],
             coded=coded,
         )
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    """The rows of blocks that have the same columns."""
+
+    def join(parts: Sequence[Any]) -> Any:
+        return None if parts[0] is None else np.concatenate(parts)
+
+    first = blocks[0]
+    return replace(
+        first,
+        n_rows=sum(block.n_rows for block in blocks),
+        dense=[np.hstack([block.dense_columns()[1:] for block in blocks]).T],
+        weights=join([block.weights for block in blocks]),
+        lows=[(j, join([b.lows[i][1] for b in blocks])) for i, (j, _) in enumerate(first.lows)],
+        coded=[
+            Coded(
+                *(join([getattr(c, name) for c in same]) for name in ("positions", "values", "low"))
+            )
+            for same in zip(*(block.coded for block in blocks), strict=True)
+        ],
+    )
 
 
 @dataclass(slots=True)

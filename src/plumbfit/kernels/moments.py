@@ -106,6 +106,16 @@ def moments(block: Block, recipe: Recipe, compiled: bool = False) -> tuple[Momen
     return Moments(products, shift, minimum, maximum, n_rows, log_weights, block.labels), skipped
 
 
+def totals(block: Block, shift: Array, values: Array) -> Array:
+    """(Z - shift)' values, for the ones and terms Z of a block that has a response and no gaps."""
+    width = block.width - 1
+    if block.is_small:
+        return (block.columns()[:-1] - shift[:width, None]).dot(values)
+    block = block.without_response().with_columns([values], None)
+    found, skipped = moments(block, Recipe(shift=np.append(shift[:width], 0.0), last_only=True))
+    return found.products.hi[-1, :-1] * (np.nan if len(skipped) else 1.0)
+
+
 def rough_centre(block: Block, centred: bool) -> Array:
     """Medians of a few rows: near the mean, and unmoved by a wild value."""
     shift = np.zeros(block.width)

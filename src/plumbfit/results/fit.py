@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -11,15 +12,19 @@ import numpy as np
 
 from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.design.setup import for_new_rows
-from plumbfit.errors import DataError
-from plumbfit.inference import distributions
-from plumbfit.inference.findings import Finding, structural_findings
+from plumbfit.errors import DataError, OptionError
+from plumbfit.inference import distributions, findings, hypotheses, laboratory
+from plumbfit.inference.covariance import Covariance
+from plumbfit.inference.distributions import Test
+from plumbfit.inference.findings import Finding
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import Array
-from plumbfit.results import prediction, summary
+from plumbfit.losses import Loss
+from plumbfit.results import diagnostics, prediction, summary
+from plumbfit.results.intervals import Intervals
 from plumbfit.results.record import Record
-from plumbfit.results.tables import named_table
-from plumbfit.solvers.solution import unshifted_root
+from plumbfit.results.tables import named_table, row_table
+from plumbfit.solvers.descent_settings import History
 from plumbfit.sources.base import Role
 from plumbfit.sources.options import read_options
 
@@ -74,7 +79,28 @@ class Fit:
     @property
     def stderr(self) -> Array:
         """NaN for a coefficient that the data do not determine."""
-        return _frozen(self.sigma * self._record.solution.unit_stderr[self._first :])
+        if self._record.covariance is None:
+            return _frozen(self.sigma * self._record.solution.unit_stderr[self._first :])
+        return self._stderr
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _stderr(self) -> Array:
+        return _frozen(self._covariance.stderr(self._record.solution)[self._first :])
+
+    @property
+    def _covariance(self) -> Covariance:
+        return self._record.covariance or Covariance("classical", self.sigma, self.df_resid)
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of standard errors: the `cov` option, or "classical", "known", "huber" or "nid"."""
+        return self._covariance.kind
+
+    @property
+    def df_inference(self) -> float:
+        """The degrees of freedom behind p-values and intervals."""
+        return self._covariance.df
 
     @cached_property
     @np.errstate(all="ignore")
@@ -83,7 +109,7 @@ class Fit:
 
     @cached_property
     def pvalues(self) -> Array:
-        return _frozen(distributions.t_pvalue(self.tvalues, self.df_resid))
+        return _frozen(distributions.t_pvalue(self.tvalues, self.df_inference))
 
     @cached_property
     @np.errstate(all="ignore")
@@ -95,18 +121,11 @@ class Fit:
                 f"cov would have {size:,} × {size:,} entries, and the limit is "
                 f"{MAX_COV_COLUMNS:,} a side. Its diagonal is stderr squared."
             )
-        cov = np.full((size, size), np.nan)
-        if solution.root is not None:
-            root = unshifted_root(solution.root, solution.residual.shift) * self.sigma
-            cov = (root.T @ root)[self._first :, self._first :]
-        unknown = np.isnan(self.stderr)
-        cov[unknown] = cov[:, unknown] = np.nan
-        np.fill_diagonal(cov, self.stderr**2)
-        return _frozen(cov)
+        return _frozen(self._covariance.matrix(solution)[self._first :, self._first :])
 
     def conf_int(self, level: float = 0.95) -> Array:
         """A lower and an upper bound for each coefficient."""
-        reach = distributions.t_critical(level, self.df_resid) * self.stderr
+        reach = distributions.t_critical(level, self.df_inference) * self.stderr
         return np.column_stack([self.coef - reach, self.coef + reach])
 
     @property
@@ -136,20 +155,50 @@ class Fit:
         return self.rank - self._record.design.intercept
 
     @property
+    def loss(self) -> Loss | None:
+        """The loss as it was minimised, with Huber's threshold filled in. None for your own."""
+        return self._record.loss
+
+    @property
+    def _is_squared(self) -> bool:
+        return self._record.settings.loss == "squared"
+
+    @property
     def sigma(self) -> float:
-        """The residual standard deviation, from the unbiased estimate of the variance."""
-        df = self.df_resid
-        return self._record.solution.residual_norm / math.sqrt(df) if df else math.nan
+        """The residual standard deviation, from the unbiased estimate of the variance.
+
+        For `loss="huber"`, the robust scale. NaN for other losses.
+        """
+        record = self._record
+        if record.settings.loss != "squared":
+            return self.scale
+        df = record.solution.extent.n_rows - record.solution.rank
+        return record.solution.residual_norm / math.sqrt(df) if df else math.nan
+
+    @property
+    def sigma_mle(self) -> float:
+        """The maximum likelihood estimate of sigma, which divides by `nobs`."""
+        return (
+            self._record.solution.residual_norm / math.sqrt(self.nobs)
+            if self._is_squared
+            else math.nan
+        )
+
+    @property
+    def scale(self) -> float:
+        """For `loss="huber"`, the median absolute residual over 0.6745. Else NaN."""
+        return math.nan if self._record.outcome is None else self._record.outcome.scale
 
     @property
     def objective(self) -> float:
-        """The weighted sum of squared residuals."""
-        return self._record.solution.residual_norm * self._record.solution.residual_norm
+        """The weighted sum of the loss over the rows."""
+        outcome, norm = self._record.outcome, self._record.solution.residual_norm
+        return norm * norm if outcome is None else outcome.objective
 
     def _share(self, part: float) -> float:
         solution = self._record.solution
         total = math.hypot(solution.explained_norm, solution.residual_norm)
-        return (part / total) ** 2 if total else math.nan
+        return (part / total) ** 2 if total and self._is_squared and self.converged else math.nan
 
     @property
     def r2(self) -> float:
@@ -163,36 +212,59 @@ class Fit:
         unexplained = self._share(self._record.solution.residual_norm)
         return 1 - unexplained * (self.df_resid + self.df_model) / self.df_resid
 
-    @property
+    @cached_property
+    @np.errstate(all="ignore")
     def fvalue(self) -> float:
-        """The F statistic for all terms but the intercept."""
-        explained, sigma = self._record.solution.explained_norm, self.sigma
-        if not self.df_model or not (explained or sigma):
+        """The F statistic for all terms but the intercept, from the fit's own covariance."""
+        solution, covariance = self._record.solution, self._covariance
+        explained, sigma = solution.explained_norm, covariance.unit
+        if not self.df_model or not (explained or sigma) or not self._is_squared:
             return math.nan
+        if covariance.middle is not None:
+            return hypotheses.all_slopes(solution, covariance)
         ratio = explained / sigma if sigma else math.inf
         return ratio * ratio / self.df_model
 
     @property
     def f_pvalue(self) -> float:
-        return distributions.f_pvalue(self.fvalue, self.df_model, self.df_resid)
+        return distributions.f_pvalue(self.fvalue, self.df_model, self.df_inference)
 
     @property
     def loglik(self) -> float:
-        """The maximum of the Gaussian log-likelihood."""
+        """The log-likelihood: Gaussian for the squared loss, Laplace for the absolute one."""
         solution, n = self._record.solution, self.nobs
+        logs = solution.extent.log_weights
+        if self._record.settings.loss == "absolute":
+            return logs - n * (math.log(2 * self.objective / n) + 1) if self.objective else math.inf
+        if not self._is_squared:
+            return math.nan
+        if self.chi_square is not None:
+            return (logs - self.objective - n * math.log(2 * math.pi)) / 2
         if not solution.residual_norm:
             return math.inf
-        per_row = math.log(solution.residual_norm) + (math.log(2 * math.pi / n) + 1) / 2
-        return solution.extent.log_weights / 2 - n * per_row
+        return logs / 2 - n * (
+            math.log(solution.residual_norm) + (math.log(2 * math.pi / n) + 1) / 2
+        )
+
+    @property
+    def _n_parameters(self) -> int:
+        """As in R, an estimated scale counts as one."""
+        return self.rank + (self.chi_square is None)
 
     @property
     def aic(self) -> float:
-        """As in R, sigma counts as a parameter."""
-        return 2 * (self.rank + 1) - 2 * self.loglik
+        return 2 * self._n_parameters - 2 * self.loglik
 
     @property
     def bic(self) -> float:
-        return math.log(self.nobs) * (self.rank + 1) - 2 * self.loglik
+        return math.log(self.nobs) * self._n_parameters - 2 * self.loglik
+
+    @property
+    def chi_square(self) -> Test | None:
+        """For a fit with `sigma=`: whether the residuals are as large as those errors say."""
+        if "sigma" not in self._record.settings.sides or not self._is_squared:
+            return None
+        return Test.chi_square("Goodness of fit", self.objective, self.df_resid)
 
     @property
     def digits(self) -> float:
@@ -201,12 +273,38 @@ class Fit:
 
     @property
     def converged(self) -> bool:
-        return True
+        return self._record.outcome is None or self._record.outcome.converged
+
+    @property
+    def history(self) -> History | None:
+        """The steps of gradient descent, if that was the solver."""
+        return None if self._record.outcome is None else self._record.outcome.history
 
     @cached_property
+    @np.errstate(all="ignore")
     def findings(self) -> tuple[Finding, ...]:
+        """Those that need no further pass. `diagnose` gives the rest."""
         record = self._record
-        return tuple(structural_findings(record.design, record.solution, record.settings.collinear))
+        design, solution = record.design, record.solution
+        return (
+            *findings.structural_findings(
+                design, solution, record.settings.collinear, self.converged
+            ),
+            *(() if record.outcome is None else findings.outcome_findings(record.outcome)),
+            *findings.covariance_findings(design, solution, self._covariance, self.chi_square),
+            *findings.inflation_findings(design, solution),
+        )
+
+    @np.errstate(all="ignore")
+    def test(self, hypothesis: str | Sequence[str]) -> Test:
+        """The F test of linear restrictions, such as "a = b, c = 0", or that a whole term is 0."""
+        if self.cov_type == "none":
+            raise OptionError(
+                'A test needs standard errors, but this fit has none. Fit again without cov="none".'
+            )
+        return hypotheses.test(
+            self._record.design, self._record.solution, self._covariance, hypothesis
+        )
 
     def table(self, level: float = 0.95) -> Any:
         """The coefficients with their errors, tests and intervals, as a frame."""
@@ -247,6 +345,91 @@ class Fit:
         options = read_options(reading, self.residuals)
         rows = for_new_rows(self._record.design, data, {Role.Y: y}, options)
         return prediction.on_source(self._record, self._record.solution.residual, rows.source)
+
+    @cached_property
+    def _intervals(self) -> Intervals:
+        sigma = 1.0 if self.chi_square else self.sigma if self._is_squared else math.nan
+        return Intervals(self._record, self._predictor, self._covariance, sigma)
+
+    @np.errstate(all="ignore")
+    def intervals(
+        self,
+        new: Any,
+        level: float = 0.95,
+        *,
+        weights: Any = None,
+        sigma: Any = None,
+        original_units: bool = False,
+        **reading: Any,
+    ) -> Any:
+        """For each row of `new`: the prediction, and intervals for the mean and for a new value.
+
+        After a weighted fit, the new rows' `weights` (or `sigma`) are needed: as values, or in the
+        column that the fit used. `extrapolated` marks rows unlike those of the fit.
+        """
+        options = read_options(reading, self.intervals)
+        return self._intervals.table(new, level, weights, sigma, original_units, options)
+
+    @np.errstate(all="ignore")
+    def inverse_predict(
+        self,
+        y: Any,
+        level: float = 0.95,
+        *,
+        replicates: int = 1,
+        weights: Any = None,
+        sigma: Any = None,
+    ) -> Any:
+        """Read a calibration curve backwards: the x that gives each y, with its interval.
+
+        Each y is on the scale of the formula's left side, and is the mean of `replicates` readings.
+        """
+        columns = self._intervals.inverse(y, level, replicates, weights, sigma)
+        return row_table(
+            columns, range(len(columns["y"])) if self._record.settings.pandas else None
+        )
+
+    @np.errstate(all="ignore")
+    def diagnose(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        frequency: Any = None,
+        sigma: Any = None,
+        **reading: Any,
+    ) -> diagnostics.Diagnostics:
+        """Check the assumptions on the data that the fit was made from.
+
+        Weights that were passed as values, not as a column's name, must be passed again.
+        """
+        given = {"weights": weights, "frequency": frequency, "sigma": sigma}
+        passes, index = diagnostics.own_rows(
+            self._record, data, y, given, read_options(reading, self.diagnose)
+        )
+        return diagnostics.diagnose(self._record, passes, index, self.cov_type, self.findings)
+
+    @np.errstate(all="ignore")
+    def lack_of_fit(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        frequency: Any = None,
+        sigma: Any = None,
+        **reading: Any,
+    ) -> Test:
+        """Where rows repeat the same terms, test the model against their scatter. See `diagnose`."""
+        if not self._is_squared:
+            raise OptionError('The lack-of-fit test needs loss="squared".')
+        given = {"weights": weights, "frequency": frequency, "sigma": sigma}
+        passes, _ = diagnostics.own_rows(
+            self._record, data, y, given, read_options(reading, self.lack_of_fit)
+        )
+        diagnostics.inspect(self._record, passes)
+        return laboratory.lack_of_fit(passes, self._record.solution)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, with no rows and no code. `plumbfit.load` reads it."""

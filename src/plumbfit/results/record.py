@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from plumbfit.design.base import Design
 from plumbfit.design.screening import Dropped
-from plumbfit.solvers.solution import Solution
+from plumbfit.inference.covariance import Covariance
+from plumbfit.losses import SQUARED, Absolute, Huber, Loss, Power, Quantile, Squared
+from plumbfit.solvers.smooth import HUBER_THRESHOLD
+from plumbfit.solvers.solution import Outcome, Solution
 
 
 @dataclass(slots=True)
@@ -15,14 +18,48 @@ class Settings:
 
     solver: str
     collinear: str
-    weights: str | bool  # the column's name, or whether values were passed
+    # For each of weights, frequency, sigma and cluster that was given: its column, or "" for values.
+    sides: dict[str, str]
     pandas: bool  # pandas came in, so tables go out as pandas
+    loss: str = "squared"  # a built-in loss, or "own"
+    loss_value: float | None = None  # its tau, k or delta
+    own_loss: str = ""  # only the name of the user's own is kept
+
+    def set_loss(self, loss: Loss) -> None:
+        names = {
+            Squared: "squared",
+            Absolute: "absolute",
+            Huber: "huber",
+            Power: "power",
+            Quantile: "quantile",
+        }
+        self.loss = names.get(type(loss), "own")
+        if self.loss == "own":
+            self.own_loss = type(loss).__name__
+        else:
+            self.loss_value = next(iter(vars(loss).values()), None)
 
 
 @dataclass(slots=True)
 class Record:
     design: Design
-    solution: Solution
+    solution: Solution  # its extent counts each row as often as it occurs
     dropped: Dropped
     settings: Settings
+    n_used: int = 0  # each row once
+    ranges: dict[str, list[float]] = field(default_factory=dict)  # of columns inside terms
+    covariance: Covariance | None = None  # None is the classical one
+    outcome: Outcome | None = None  # None for least squares in closed form
     smearing: float | None = None  # for a response that is a logarithm
+
+    @property
+    def loss(self) -> Loss | None:
+        """As it was minimised. None for the user's own."""
+        name, value = self.settings.loss, self.settings.loss_value
+        if name == "huber" and self.outcome is not None and self.outcome.scale > 0:
+            return Huber(HUBER_THRESHOLD * self.outcome.scale)
+        if name == "huber":
+            return Huber(value)
+        if value is None:
+            return {"squared": SQUARED, "absolute": Absolute()}.get(name)
+        return Power(value) if name == "power" else Quantile(value)

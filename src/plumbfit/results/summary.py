@@ -9,9 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from plumbfit.errors import count, listing, printable
 from plumbfit.inference.findings import Finding
 from plumbfit.results.record import Record
+from plumbfit.sources.base import Role
 
 SHORT = 40  # rows of the table in a repr
 _LINE = 88
@@ -62,11 +65,52 @@ def rows_used(record: Record) -> str:
     return text
 
 
+def loss_name(record: Record) -> str:
+    settings = record.settings
+    if settings.loss_value is None:
+        return printable(settings.own_loss) or settings.loss
+    return f"{settings.loss} {settings.loss_value:g}"
+
+
 def _title(fit: Any, record: Record) -> str:
-    weights = record.settings.weights
+    settings, value = record.settings, record.settings.loss_value or 0.0
+    method = {
+        "squared": "Least squares",
+        "absolute": "Least absolute deviations",
+        "quantile": f"Quantile {value:g}",
+        "huber": f"Huber, delta {value:g}" if value else "Huber",
+        "power": f"Power {value:g}",
+    }.get(settings.loss, settings.own_loss)
     model = " ".join(fit.formula.split()) if fit.formula else f"{fit.response} on X"
-    title = f"{'Weighted least' if weights else 'Least'} squares: {model}"
-    return printable(title + (f", weights {weights}" if isinstance(weights, str) else ""))
+    weighing = [
+        (name, settings.sides[name])
+        for name in ("weights", "frequency", "sigma")
+        if name in settings.sides
+    ]
+    sides = "".join(
+        f", {name} {column}" if column else f", with {name}" for name, column in weighing
+    )
+    return printable(f"{method}: {model}{sides}")
+
+
+def _errors_line(fit: Any, record: Record) -> str:
+    covariance, sides = fit._covariance, record.settings.sides
+    if covariance.kind == "cluster":
+        columns = (
+            sides[role.value] for role in (Role.CLUSTER, Role.SECOND_CLUSTER) if role.value in sides
+        )
+        groups = (
+            f"{name or 'label'} ({count(n, 'cluster')})"
+            for name, n in zip(columns, covariance.clusters, strict=False)
+        )
+        return f"Standard errors: clustered by {listing(groups)}"
+    kinds = {
+        "known": "from the stated sigma",
+        "huber": "Huber's",
+        "nid": "from each row's estimated density",
+        "HAC": f"Newey-West, {count(covariance.lags, 'lag')}",
+    }
+    return f"Standard errors: {kinds.get(covariance.kind, f'robust ({covariance.kind})')}"
 
 
 def _share(value: float) -> str:
@@ -76,8 +120,13 @@ def _share(value: float) -> str:
 
 
 def _statistics(fit: Any, record: Record) -> list[str]:
-    lines = []
-    if math.isfinite(fit.sigma):
+    lines = [] if fit.cov_type in ("classical", "none") else [_errors_line(fit, record)]
+    if record.settings.loss != "squared":
+        scale = f"; robust scale {number(fit.scale)}" if math.isfinite(fit.scale) else ""
+        lines.append(f"Total loss {number(fit.objective)}{scale}")
+    elif fit.chi_square is not None:
+        lines += [repr(fit.chi_square)] if fit.df_resid else []
+    elif math.isfinite(fit.sigma):
         degrees = "degree" if fit.df_resid == 1 else "degrees"
         lines.append(
             f"Residual standard deviation {number(fit.sigma)} on {fit.df_resid:,} {degrees} of freedom"
@@ -88,27 +137,41 @@ def _statistics(fit: Any, record: Record) -> list[str]:
             line += f", adjusted {_share(fit.adj_r2)}"
         if math.isfinite(fit.fvalue):
             p = p_value(fit.f_pvalue)
-            line += f"; F({fit.df_model}, {fit.df_resid}) = {statistic(fit.fvalue)}"
+            line += f"; F({fit.df_model}, {fit.df_inference:.0f}) = {statistic(fit.fvalue)}"
             line += f", p {p.replace('<', '< ') if '<' in p else '= ' + p}"
         lines.append(line)
     if math.isfinite(fit.loglik):
         lines.append(f"Log-likelihood {fit.loglik:.2f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}")
-    lines.append(
-        f"Rounding leaves about {count(fit.digits // 1, 'correct digit')} in the coefficients"
-    )
+    if fit.history is not None:
+        state = "converged" if fit.converged else "not converged"
+        lines.append(f"Gradient descent: {count(fit.history.step[-1], 'step')}, {state}")
+    if fit.converged:
+        lines.append(f"The coefficients are computed to about {count(fit.digits // 1, 'digit')}")
     return lines
 
 
 def compose(fit: Any, record: Record, level: float, most_rows: int | None = None) -> Summary:
     percent = f"{100 * level:g}%"
     bounds, names = fit.conf_int(level), fit.names
-    table = [["", "coef", "stderr", "t", "p", f"{percent} lower", f"{percent} upper"]]
+    table = [
+        [
+            "",
+            "coef",
+            "stderr",
+            "z" if fit.df_inference == math.inf else "t",
+            "p",
+            f"{percent} lower",
+            f"{percent} upper",
+        ]
+    ]
     columns = names[:most_rows], fit.coef, fit.stderr, fit.tvalues, fit.pvalues, bounds
     for name, coef, stderr, t, p, ends in zip(*columns, strict=False):
         tests = [number(stderr, 4), statistic(t), p_value(p), *map(number, ends)]
         table.append([printable(name), number(coef), *tests])
     if len(names) >= len(table):
         table.append([f"... {len(names) + 1 - len(table):,} more"] + [""] * 6)
+    if np.isnan(fit.stderr).all():
+        table = [row[:2] for row in table]
     return Summary(
         _title(fit, record), rows_used(record), table, _statistics(fit, record), fit.findings
     )

@@ -16,3 +16,14 @@ def named_table(key: str, names: Sequence[str], columns: Mapping[str, Any], pand
     import polars as pl
 
     return pl.DataFrame({key: list(names), **columns})
+
+
+def row_table(columns: Mapping[str, Any], index: Any) -> Any:
+    """A row for each input row. `index` is the caller's, if pandas came in."""
+    if index is not None:
+        import pandas as pd
+
+        return pd.DataFrame(columns, index=index, copy=False)
+    import polars as pl
+
+    return pl.DataFrame(columns)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, Mask, nearest, two_product
 from plumbfit.kernels.moments import Moments
+from plumbfit.solvers.descent_settings import History
 
 _UNTHREADED = 4096  # entries
 
@@ -24,11 +25,19 @@ class Extent:
     log_weights: float
     minimum: Array
     maximum: Array
+    lengths: Array = field(default_factory=lambda: np.empty(0))  # of the shifted, weighted terms
 
     @staticmethod
     def of(moments: Moments) -> Extent:
         total = moments.products.hi.item(0)
-        return Extent(moments.n_rows, total, moments.log_weights, moments.minimum, moments.maximum)
+        return Extent(
+            moments.n_rows,
+            total,
+            moments.log_weights,
+            moments.minimum,
+            moments.maximum,
+            np.sqrt(moments.products.hi.diagonal()),
+        )
 
 
 @dataclass(slots=True)
@@ -40,6 +49,7 @@ class Dependence:
     # Combinations that are zero on every row of the fit. On a row whose prediction the data do not
     # determine, one of them exceeds 1 in size.
     probes: list[Combination]
+    null: Array | None = None  # a combination that vanishes for each dependent column, if kept
 
 
 @dataclass(slots=True)
@@ -90,10 +100,22 @@ class Solution:
                 extent.log_weights - extent.n_rows * math.log(units[0]),
                 extent.minimum / by_position,
                 extent.maximum / by_position,
+                extent.lengths / by_position / root_weight,
             ),
             dependence=dependence
             and replace(dependence, probes=[restore(probe, 1.0) for probe in dependence.probes]),
         )
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What a solver for another loss, or gradient descent, adds to its solution."""
+
+    objective: float
+    scale: float  # Huber's, where it was estimated
+    is_unique: bool
+    converged: bool
+    history: History | None
 
 
 def norm(vector: Array) -> float:

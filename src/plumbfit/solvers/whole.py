@@ -59,7 +59,7 @@ class Whole:
             z -= self.shift[:, None]
             self.remainder[1:] = z[1:] @ shares
             z -= self.remainder[:, None]
-        if problem.weights is not None:
+        if problem.is_weighted:
             z *= np.sqrt(weights)
         self.ones, self.x, self.y, self.xy = z[0], z[1:-1], z[-1], z[1:]
         self.all_lengths = np.sqrt(np.einsum("ij,ij->i", z, z))

@@ -39,6 +39,10 @@ class Role(Enum):
     X = "X"
     Y = "y"
     WEIGHTS = "weights"
+    FREQUENCY = "frequency"
+    SIGMA = "sigma"
+    CLUSTER = "cluster"
+    SECOND_CLUSTER = "the second cluster"
 
 
 def describe(key: Hashable) -> str:
@@ -121,7 +125,6 @@ class Source(ABC):
         width: int = 1,
         copies: bool = False,
     ) -> Result:
-        """One pass. The order of merging is fixed, so the thread count never changes a bit."""
         return functools.reduce(merge, self.map(work, width, copies))
 
     def sample(self, size: int) -> Batch | None:

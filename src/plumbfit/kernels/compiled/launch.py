@@ -89,6 +89,33 @@ def combine(block: Block, line: Combination, result: Array) -> Array:
     return result
 
 
+def squared_lengths(block: Block, shift: Array, root: Array) -> Array:
+    """|root (z - shift)|² for each row z. A response, if the block has one, is passed over."""
+    from plumbfit.kernels.compiled import leverage
+
+    layout = _Layout(block.without_response() if block.width > len(shift) else block, False)
+    padded, result = np.pad(root, [(0, -len(root) % 4), (0, 0)]), np.empty(block.n_rows)
+    leverage.squared_lengths(
+        layout.parts, layout.work, layout.ahead, layout.at, layout.values, shift.copy(),
+        np.ascontiguousarray(padded), result,
+    )  # fmt: skip
+    return result
+
+
+def group_totals(
+    block: Block, shift: Array, codes: Indices, n_groups: int, factors: Array
+) -> Array:
+    """For each group, the sum of factors[i] * (z[i] - shift). The block has a response, and no gaps."""
+    from plumbfit.kernels.compiled import groups
+
+    layout, sums = _Layout(block.without_response(), False), np.zeros((n_groups, len(shift)))
+    groups.group_totals(
+        layout.parts, layout.work, layout.ahead, layout.at, layout.values, shift.copy(),
+        codes.astype(np.intp), np.require(factors, np.float64, "CW"), sums,
+    )  # fmt: skip
+    return sums
+
+
 def accumulate(
     block: Block, shift: Array, recipe: Recipe
 ) -> tuple[Doubled, Array, Array, float, Indices]:

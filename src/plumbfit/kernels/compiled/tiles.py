@@ -47,7 +47,7 @@ LEAST, MOST, ON_TRIAL = 0, LANES, 2 * LANES
 
 
 @helper
-def _fill(tile: Any, row: int, length: int, value: float) -> None:
+def fill(tile: Any, row: int, length: int, value: float) -> None:
     for i in range(0, length, LANES):
         store(tile, row, i, splat(value))
 
@@ -82,9 +82,9 @@ def _combine(
     """
     out = len(tile) - 1
     n_coded = (out - values) // 2
-    _fill(tile, out, count, constant[0])
+    fill(tile, out, count, constant[0])
     if is_exact:
-        _fill(low, out, count, constant[1])
+        fill(low, out, count, constant[1])
     for row in range(1, len(at) + 1):
         j = at[row - 1]
         coef, coef_low, shift = (
@@ -287,7 +287,7 @@ def accumulate(
     n_coded, is_exact = (out - values) // 2, precision == 2
     mode = weighted, is_exact
     n_skipped, log_weights, constant = 0, 0.0, _constant(at, line, precision > 0)
-    _fill(tile, 0, step, 1.0)
+    fill(tile, 0, step, 1.0)
     # The usual tile is full, with no weights and no gaps, and takes one sweep where others take two.
     is_usual = not weighted and not is_exact
     for start in range(0, n_rows, step):
@@ -296,7 +296,7 @@ def accumulate(
         while True:
             if is_exact:
                 for row in range(1, values + n_coded):
-                    _fill(low, row, count, 0.0)
+                    fill(low, row, count, 0.0)
             gather(parts, start, count, n_rows, work, ahead)
             _combine(
                 tile, low, at, values, count, line, constant, precision > 0, ahead, ranges, is_usual

@@ -1,0 +1,1 @@
+"""The public functions: check the options once, then run the plan."""

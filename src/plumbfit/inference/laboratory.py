@@ -1,0 +1,133 @@
+"""For calibration: the lack-of-fit test, and reading a curve backwards."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from plumbfit.errors import DataError
+from plumbfit.inference.distributions import Test
+from plumbfit.kernels.doubled import Array
+from plumbfit.solvers.solution import Solution
+from plumbfit.solvers.working import Passes, Rows
+
+_GRID = 257
+_OUTER_STEPS = 2.0 ** np.arange(-8, 40, 0.25)  # beyond the range, in units of its width
+
+
+def _row_keys(rows: Rows) -> Array:
+    """A 64-bit hash that is equal for rows with equal terms."""
+    block = rows.block.without_response()
+    columns = list(block.dense_columns()[1:])
+    for coded in block.coded:
+        columns += [coded.positions] + ([] if coded.values is None else [coded.values])  # type: ignore[list-item]
+    keys = np.zeros(block.n_rows, dtype=np.uint64)
+    for column in columns:
+        keys ^= (column.astype(np.float64) + 0.0).view(np.uint64)
+        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+            keys = (keys ^ keys >> 31) * np.uint64(multiplier)
+    return keys  # type: ignore[return-value]
+
+
+def _pooled(keys: Array, weights: Array, values: Array) -> tuple[Array, Array, Array, float]:
+    """Each distinct key's weight and mean, and the sum of squares within keys."""
+    distinct, codes = np.unique(keys, return_inverse=True)
+    totals = np.bincount(codes, weights)
+    means = np.bincount(codes, weights * values) / totals
+    return distinct, totals, means, float(weights @ np.square(values - means[codes]))
+
+
+def lack_of_fit(passes: Passes, solution: Solution) -> Test:
+    """Compare the scatter of repeated measurements with their distance from the fit."""
+    unit = solution.residual_norm / math.sqrt(solution.extent.total_weight) or 1.0
+
+    def work(rows: Rows, r: Array) -> list[tuple[Array, Array, Array, float]]:
+        return [_pooled(_row_keys(rows), rows.weighted(np.ones(len(r))), r / unit)]
+
+    parts = passes.sum(solution.residual, work, copies=True)
+    keys, totals, means, pure = _pooled(
+        *(np.concatenate([part[k] for part in parts]) for k in range(3))
+    )
+    pure += sum(part[3] for part in parts)
+    df, df_pure = len(keys) - solution.rank, solution.extent.n_rows - len(keys)
+    if not df_pure:
+        raise DataError(
+            "The lack-of-fit test needs repeated measurements, but no two rows have the same terms."
+        )
+    if df < 1:
+        raise DataError(
+            "The lack-of-fit test needs more distinct rows of terms than the model has coefficients."
+        )
+    return Test.f(
+        "Lack of fit", totals @ np.square(means) / df / np.float64(pure / df_pure), df, df_pure
+    )
+
+
+def invert(
+    curve: Callable[[Array], tuple[Array, Array]],
+    low: float,
+    high: float,
+    y: Array,
+    noise: Array,
+    critical: float,
+) -> tuple[Array, Array, Array, Array]:
+    """The x at which the curve gives y, its standard error, and its interval (Fieller's).
+
+    `curve` gives means and their standard errors. `noise` is the standard error of each y. The
+    interval holds every x whose band holds y; where that has no end, the bound is infinite.
+    """
+    width = high - low
+    grid = np.concatenate(
+        [
+            low - width * _OUTER_STEPS[::-1],
+            np.linspace(low, high, _GRID),
+            high + width * _OUTER_STEPS,
+        ]
+    )
+    means, _ = curve(grid)
+    inner = slice(len(_OUTER_STEPS), len(_OUTER_STEPS) + _GRID - 1)
+    sign = np.sign(means[inner.stop] - means[inner.start])
+    rising = sign * np.diff(means) > 0
+    if not rising[inner].all():
+        raise DataError(
+            "The fitted curve is flat or turns within the range of the data, so a response does "
+            "not point to one value. Fit only the part of the range where it rises or falls."
+        )
+    turns = np.flatnonzero(~rising)
+    grid = grid[
+        turns[turns < inner.start].max(initial=-1) + 1 : turns[turns >= inner.stop].min(
+            initial=len(rising)
+        )
+        + 1
+    ]
+    means, errors = curve(grid)
+
+    def excess(mean: Array, error: Array, target: Array, spread: Array, side: int) -> Array:
+        return sign * (mean - target) + (side * critical * np.hypot(error, spread) if side else 0.0)
+
+    def crossing(side: int) -> Array:
+        """Where the mean (0), or an edge of the band, first reaches y, coming from outside."""
+        cells = np.empty(len(y), dtype=np.intp)
+        for start in range(0, len(y), 1024):
+            part = slice(start, start + 1024)
+            past = excess(means, errors, y[part, None], noise[part, None], side) > 0
+            cells[part] = (
+                len(grid) - 1 - past[:, ::-1].argmin(axis=1)
+                if side < 0
+                else past.argmax(axis=1) - 1
+            )
+        is_found = (cells >= 0) & (cells < len(grid) - 1)
+        left, right = grid[cells * is_found], grid[cells * is_found + 1]
+        for _ in range(60):
+            middle = left + (right - left) / 2
+            past = excess(*curve(middle), y, noise, side) > 0
+            left, right = np.where(past, left, middle), np.where(past, middle, right)
+        return np.where(is_found, left, -side * math.inf if side else math.nan)
+
+    x = crossing(0)
+    step = 1e-6 * np.maximum(width, np.abs(x - low))
+    slope = (curve(x + step)[0] - curve(x - step)[0]) / ((x + step) - (x - step))
+    bounds = [np.where(np.isnan(x * critical * noise), np.nan, crossing(side)) for side in (1, -1)]
+    return x, np.hypot(curve(x)[1], noise) / np.abs(slope), bounds[0], bounds[1]

@@ -1,0 +1,220 @@
+"""One pass over a fit's own rows: each row's influence, and the sums behind the tests of assumptions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from plumbfit.inference.distributions import Test
+from plumbfit.inference.sandwich import FULL_LEVERAGE, leverages
+from plumbfit.kernels.doubled import Array
+from plumbfit.solvers.solution import Solution
+from plumbfit.solvers.working import Passes, Rows
+
+ROW_COLUMNS = (
+    "fitted",
+    "residual",
+    "leverage",
+    "standardized",
+    "studentized",
+    "cooks_distance",
+    "loo_residual",
+)
+_WORST = 5  # rows of each batch that findings may name
+
+
+@dataclass(slots=True)
+class Suspect:
+    place: Callable[[], str]  # found only when needed, since in a file it takes a search
+    studentized: float
+    leverage: float
+    cooks_distance: float
+    has_own_column: bool  # it is alone in its level of a factor
+
+
+class Inspection:
+    """Residuals are handled in units of sigma, so that nothing overflows."""
+
+    def __init__(self, passes: Passes, solution: Solution, is_squared: bool) -> None:
+        """`passes` count each row once, and the solution as often as it occurs."""
+        self._passes, self._solution, self._is_squared = passes, solution, is_squared
+        self.nobs, self.df = solution.extent.n_rows, solution.extent.n_rows - solution.rank
+        # One occurrence of a row with weight w, on the scale where rows have a mean weight of 1.
+        self._sigma = solution.residual_norm / math.sqrt(
+            max(self.df, 1) * passes.coordinates.mean_weight
+        )
+        self._spread = solution.explained_norm / math.sqrt(solution.extent.total_weight) or 1.0
+        n_input = passes.problem.source.n_rows
+        self._table = None if n_input is None else np.empty((len(ROW_COLUMNS), n_input))
+
+        parts = list(passes.map(solution.residual, self._work, copies=True))
+        self.table = np.hstack([part[0] for part in parts]) if self._table is None else self._table
+        self.sums = {name: sum(part[1][name] for part in parts) for name in parts[0][1]}
+        ends = [part[2] for part in parts if part[2]]
+        self.sums["steps"] += sum((b[0] - a[1]) ** 2 for a, b in pairwise(ends))
+        self.suspects: list[Suspect] = [suspect for part in parts for suspect in part[3]]
+
+    def _work(self, rows: Rows, r: Array) -> tuple[Any, ...]:
+        batch, solution, at = rows.batch, self._solution, rows.coordinates
+        assert batch is not None
+        is_whole = isinstance(rows.index, slice)
+        out = (
+            np.empty((len(ROW_COLUMNS), len(batch.rows)))
+            if self._table is None
+            else self._table[:, batch.rows.start : batch.rows.stop]
+        )
+        table = out if is_whole else np.empty((len(ROW_COLUMNS), len(r)))
+        fitted, residual, h, standardized, studentized, cooks, loo = table
+        residual[:], h[:] = r, leverages(rows, self._passes.n_rows)
+        np.subtract(rows.block.dense[-1], r, out=fitted)
+        f = (fitted - solution.residual.shift[-1]) / self._spread
+        if (offset := self._passes.problem.design.offset(batch)) is not None:
+            fitted += offset[rows.index]
+
+        precision = rows.weights if rows.counts is None else rows.weights / rows.counts  # type: ignore[operator]
+        scaled = r / self._sigma if self._sigma else 0 * r
+        u = scaled if precision is None else scaled * np.sqrt(precision)
+        rest = 1 - h
+        if h.max(initial=0) >= FULL_LEVERAGE:
+            full = h >= FULL_LEVERAGE
+            h[full], rest[full] = 1.0, np.nan
+        if not self._is_squared or not self._sigma:
+            rest[:] = np.nan
+        np.divide(r, rest, out=loo)
+        np.divide(u, np.sqrt(rest), out=standardized)
+        squares = standardized * standardized
+        np.multiply(squares, h / rest, out=cooks)
+        cooks /= solution.rank
+        np.divide(
+            standardized,
+            np.sqrt(np.maximum(self.df - squares, 0) / np.float64(self.df - 1)),
+            out=studentized,
+        )
+        if self._is_squared and not self._sigma:
+            loo[:] = np.where(h < 1, 0.0, np.nan)
+        if not is_whole:
+            out[:] = np.nan
+            out[:, rows.index] = table
+
+        def total(*factors: Array) -> float:
+            """Over occurrences."""
+            factors += () if rows.counts is None else (rows.counts,)
+            return float(np.einsum(",".join("i" * len(factors)) + "->", *factors))
+
+        u2, f2 = u * u, f * f
+        f3, steps = f2 * f, u[1:] - u[:-1]
+        powers = rows.weighted(f2), rows.weighted(f3)
+        sums: dict[str, Any] = {
+            "rows": len(r), "input": len(batch.rows), "leverage": total(h), "u": total(u), "u2": total(u2),
+            "u3": total(u2, u), "u4": total(u2, u2), "steps": np.einsum("i,i->", steps, steps),
+            "largest": 0.0 if self._sigma else np.abs(r).max(initial=0),
+            "loo": total(squares / rest),
+            "powers": np.array([[np.einsum("i,i->", a, b) for b in (f2, f3, scaled)] for a in powers]),
+        }  # fmt: skip
+        counts = np.ones(len(r)) if rows.counts is None else rows.counts
+        spread = u2 if rows.counts is None else u2 * counts
+        if rows.weights is None:
+            found = rows.products(counts, spread, *powers)
+            sums["spread"], sums["on_terms"] = found[:, :-2], found[:, -2:]
+        else:
+            sums["spread"], sums["on_terms"] = (
+                rows.products(counts, spread),
+                rows.products(None, *powers),
+            )
+        sums["spread"], sums["on_terms"] = (
+            at.whitener @ sums["spread"],
+            at.whitener @ sums["on_terms"],
+        )
+        if not self._passes.problem.design.intercept:
+            sums["ones"] = at.whitener @ rows.products(None, counts)[:, 0]
+        return out, sums, (u[0], u[-1]) if len(u) else None, self._suspects(rows, table, squares)
+
+    def _suspects(self, rows: Rows, table: Array, squares: Array) -> list[Suspect]:
+        _, _, h, _, studentized, cooks, _ = table
+        found = []
+        for score, least in ((squares, min(9.0, self.df / 2)), (cooks, 0.5), (h, 0.5)):
+            index = np.flatnonzero(score > least)
+            found += index[np.argsort(-score[index])[:_WORST]].tolist()
+        batch, numbers = rows.batch, rows.numbers() if found else None
+        assert batch is not None
+        locate, lengths = batch.locate, self._solution.extent.lengths
+
+        def suspect(i: int) -> Suspect:
+            weight = rows.coordinates.mean_weight * (
+                1.0 if rows.weights is None else rows.weights[i]
+            )
+            own = [
+                c.positions[i] for c in rows.block.coded if c.values is None and c.positions[i] >= 0
+            ]
+            is_alone = any(lengths[j] ** 2 <= weight * (1 + 1e-9) for j in own)
+            return Suspect(
+                lambda: locate(int(numbers[i])), studentized[i], h[i], cooks[i], is_alone
+            )  # type: ignore[index]
+
+        return list(map(suspect, dict.fromkeys(found)))
+
+    @property
+    def is_testable(self) -> bool:
+        return self._is_squared and self._sigma > 0 and self.df > 0
+
+    @property
+    def loo_rmse(self) -> float:
+        if self._is_squared and not self._sigma and self.df:
+            return 0.0
+        return self._sigma * math.sqrt(self.sums["loo"] / self._passes.n_rows)
+
+    def curvature(self) -> Test:
+        """RESET: whether the squares and cubes of the fitted values would add to the fit."""
+        on_terms, powers = self.sums["on_terms"], self.sums["powers"]
+        values, axes = np.linalg.eigh(powers[:, :2] - on_terms.T @ on_terms / self._passes.n_rows)
+        new = values > 1e-10 * np.trace(powers) + 1e-20
+        df, gain = int(new.sum()), float(((powers[:, 2] @ axes[:, new]) ** 2 / values[new]).sum())
+        value = math.nan
+        if self.is_testable and 0 < df < self.df:
+            value = gain / df / (np.maximum(self.df - gain, 0.0) / (self.df - df))
+        return Test.f("Curvature (RESET)", value, df, self.df - df)
+
+    def spread(self, intercept: bool) -> Test:
+        """Breusch and Pagan's, as studentised by Koenker: n R² of the squared residuals on the terms."""
+        whitener, n, total = self._passes.coordinates.whitener, self.nobs, self.sums["u2"]
+        gram, right = self.sums["spread"][:, :-1] @ whitener.T, self.sums["spread"][:, -1]
+        if not intercept:  # this regression has one all the same
+            ones = self.sums["ones"]
+            gram, right = np.block([[n, ones], [ones[:, None], gram]]), np.append(total, right)
+        solved, _, rank, _ = np.linalg.lstsq(gram, right, rcond=1e-12)
+        variation = self.sums["u4"] - total**2 / n
+        is_defined = self.is_testable and rank > 1 and variation > 1e-12 * self.sums["u4"]
+        value = n * max(0.0, solved @ right - total**2 / n) / variation if is_defined else math.nan
+        return Test.chi_square("Unequal spread (Breusch-Pagan)", value, int(rank) - 1)
+
+    def serial(self) -> Test:
+        """Durbin and Watson's, with a two-sided p-value from its normal approximation."""
+        from scipy.special import ndtr
+
+        n, name = self.nobs, "Serial correlation (Durbin-Watson)"
+        if not self.is_testable:
+            return Test(name, math.nan, math.nan, symbol="d")
+        value = self.sums["steps"] / self.sums["u2"]
+        # Smooth terms raise its mean from 2 by up to 2 (rank - 1) / df, and rough ones do not.
+        excess = min(value - 2, 0.0) + max(value - 2 - 2 * (self._solution.rank - 1) / self.df, 0.0)
+        z = abs(excess) / math.sqrt(4 * max(n - 2, 1) / (n * n - 1))
+        return Test(name, float(value), float(2 * ndtr(-z)), symbol="d")
+
+    def shape(self) -> tuple[float, float]:
+        """The skewness and the excess kurtosis of the residuals."""
+        m1, m2, m3, m4 = (self.sums[name] / self.nobs for name in ("u", "u2", "u3", "u4"))
+        variance = m2 - m1**2
+        if not self.is_testable or variance <= 0:
+            return math.nan, math.nan
+        third, fourth = m3 - 3 * m1 * m2 + 2 * m1**3, m4 - 4 * m1 * m3 + 6 * m1**2 * m2 - 3 * m1**4
+        return third / variance**1.5, fourth / variance**2 - 3
+
+    def normality(self) -> Test:
+        skewness, kurtosis = self.shape()
+        value = self.nobs * (skewness**2 + kurtosis**2 / 4) / 6
+        return Test.chi_square("Non-normal residuals (Jarque-Bera)", value, 2)

@@ -1,0 +1,87 @@
+"""Scores of predictions. Each takes the observed values, the predictions and optional weights.
+
+An error is y - prediction. A missing value gives NaN, so that no row is passed over unseen.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from plumbfit.errors import DataError, OptionError, quoted
+from plumbfit.kernels.doubled import Array
+from plumbfit.sources.arrays import read_vector
+from plumbfit.sources.frames import check_aligned, check_length
+
+__all__ = ["gaussian_nll", "mae", "mean_error", "mse", "r2", "rmse"]
+
+
+def _read(y: Any, predicted: Any, weights: Any) -> tuple[Array, Array, Array]:
+    """The observed values, the errors and the weights, of the rows that have weight."""
+    given = {"y": y, "predicted": predicted} | ({} if weights is None else {"weights": weights})
+    columns = {name: read_vector(values, name)[:].astype(float) for name, values in given.items()}
+    for name, column in columns.items():
+        check_length(len(column), name, len(columns["y"]), "y")
+    check_aligned(given)
+    w = columns.get("weights", np.ones(len(columns["y"])))
+    if not (np.isfinite(w) & (w >= 0)).all() or not w.any():
+        raise DataError(
+            "A score needs at least one row, and weights that are finite, not negative and not all 0."
+        )
+    return columns["y"][w > 0], (columns["y"] - columns["predicted"])[w > 0], w[w > 0]
+
+
+def _root_mean_square(values: Array, weights: Array) -> float:
+    unit = float(np.abs(values).max())
+    if not 0 < unit < math.inf:
+        return unit
+    return unit * math.sqrt(np.average((values / unit) ** 2, weights=weights))
+
+
+def mean_error(y: Any, predicted: Any, weights: Any = None) -> float:
+    """The bias. It says nothing of accuracy, since errors of opposite sign cancel."""
+    _, errors, w = _read(y, predicted, weights)
+    return float(np.average(errors, weights=w))
+
+
+def mae(y: Any, predicted: Any, weights: Any = None) -> float:
+    _, errors, w = _read(y, predicted, weights)
+    return float(np.average(np.abs(errors), weights=w))
+
+
+def rmse(y: Any, predicted: Any, weights: Any = None) -> float:
+    return _root_mean_square(*_read(y, predicted, weights)[1:])
+
+
+def mse(y: Any, predicted: Any, weights: Any = None) -> float:
+    root = rmse(y, predicted, weights)
+    return root * root
+
+
+def r2(y: Any, predicted: Any, weights: Any = None) -> float:
+    """The share of the variance of y that is explained. NaN if y is constant."""
+    observed, errors, w = _read(y, predicted, weights)
+    observed = observed - observed[0]
+    spread = _root_mean_square(observed - np.average(observed, weights=w), w)
+    ratio = _root_mean_square(errors, w) / spread if spread else math.nan
+    return 1 - ratio * ratio
+
+
+def gaussian_nll(
+    y: Any, predicted: Any, weights: Any = None, *, sigma: float | None = None
+) -> float:
+    """The negative log-likelihood, summed over rows whose variances are sigma² / weight.
+
+    Without `sigma`, the value that makes it least.
+    """
+    if sigma is not None and not sigma > 0:
+        raise OptionError(f"sigma must be positive, not {quoted(sigma)}.")
+    _, errors, w = _read(y, predicted, weights)
+    best = _root_mean_square(errors, w) * math.sqrt(w.mean())
+    sigma = best if sigma is None else sigma
+    if sigma == 0:
+        return -math.inf
+    per_row = math.log(sigma) + (math.log(2 * math.pi) + (best / sigma) * (best / sigma)) / 2
+    return len(w) * per_row - float(np.log(w).sum()) / 2

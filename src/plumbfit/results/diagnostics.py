@@ -1,0 +1,125 @@
+"""What `Fit.diagnose` gives, and the check that it was given the fit's own rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from plumbfit.design.problem import WEIGHING, Problem
+from plumbfit.design.setup import for_new_rows
+from plumbfit.errors import ArgumentTypeError, DataError, OptionError, printable
+from plumbfit.inference import assumptions
+from plumbfit.inference.distributions import Test
+from plumbfit.inference.findings import Finding
+from plumbfit.inference.inflation import inflation
+from plumbfit.inference.residual_tests import ROW_COLUMNS, Inspection
+from plumbfit.results import summary
+from plumbfit.results.record import Record
+from plumbfit.results.tables import row_table
+from plumbfit.solvers.working import Passes
+from plumbfit.sources.base import Role
+from plumbfit.sources.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """`rows` has one row for each input row, with NaN where the fit dropped it."""
+
+    rows: Any
+    loo_rmse: float
+    vif: Mapping[str, float]  # by coefficient
+    gvif: Mapping[str, float]  # by term
+    reset: Test
+    breusch_pagan: Test
+    durbin_watson: Test
+    jarque_bera: Test
+    findings: tuple[Finding, ...]
+
+    @property
+    def tests(self) -> tuple[Test, ...]:
+        return self.reset, self.breusch_pagan, self.durbin_watson, self.jarque_bera
+
+    def __repr__(self) -> str:
+        facts = [repr(test) for test in self.tests if not math.isnan(test.statistic)]
+        if math.isfinite(self.loo_rmse):
+            facts.append(f"Leave-one-out RMSE: {summary.number(self.loo_rmse)}")
+        if finite := {name: value for name, value in self.vif.items() if not math.isnan(value)}:
+            name = max(finite, key=finite.__getitem__)
+            facts.append(f"Largest variance inflation: {finite[name]:.3g}, for {printable(name)}")
+        findings = summary.finding_lines(self.findings) or ["No problems found."]
+        return "\n\n".join("\n".join(lines) for lines in (findings, facts) if lines)
+
+
+def own_rows(
+    record: Record, data: Any, y: Any, given: Mapping[str, Any], options: ReadOptions
+) -> tuple[Passes, Any]:
+    """Passes over the data that the fit was made from, and their pandas index."""
+    if record.solution.root is None:
+        raise OptionError("A fit with more columns than rows has no residuals to examine.")
+    sides: dict[Role, Any] = {Role.Y: y}
+    for role in WEIGHING:
+        column, values = record.settings.sides.get(role.value), given[role.value]
+        if values is None and column == "":
+            raise ArgumentTypeError(
+                f"The fit was given {role.value} as values, so pass {role.value}= again."
+            )
+        if column is None and values is not None:
+            raise OptionError(
+                f"The fit was made without {role.value}. Leave it out, or fit again with it."
+            )
+        if column is not None:
+            sides[role] = column if values is None else values
+    rows = for_new_rows(record.design, data, sides, options)
+    solution = replace(
+        record.solution, extent=replace(record.solution.extent, n_rows=record.n_used)
+    )
+    return Passes.after(Problem(rows.source, record.design, rows.keys), solution), rows.index
+
+
+def inspect(record: Record, passes: Passes) -> Inspection:
+    """Raises unless the rows are those of the fit, in any order."""
+    found = Inspection(passes, record.solution, record.settings.loss == "squared")
+    sums, solution, dropped = found.sums, record.solution, record.dropped
+    n_input = record.n_used + dropped.missing + dropped.zero_weight
+    # Rounding of the residuals shows in their sum of squares when the fit is nearly exact.
+    rounding = passes.coordinates.rounding(solution.residual) * math.sqrt(
+        solution.extent.total_weight
+    )
+    if sums["rows"] != record.n_used or sums["input"] not in (n_input, record.n_used):
+        reason = f"it used {record.n_used:,} of {n_input:,} rows, and here {sums['rows']:,} of {sums['input']:,} are usable"
+    elif abs(sums["leverage"] - solution.rank) > 1e-9 * solution.rank + 10**-solution.digits * 1e3:
+        reason = "the terms or the weights have other values"
+    elif abs(sums["u2"] - max(found.df, 1)) * solution.residual_norm > max(found.df, 1) * (
+        1e-9 * solution.residual_norm + 4 * rounding
+    ) or (not solution.residual_norm and sums["largest"] > 4 * rounding):
+        reason = "the residuals are different"
+    else:
+        return found
+    raise DataError(
+        f"These are not the data of the fit: {reason}. Pass the same data, or fit again. "
+        "For other rows, use predict, intervals or residuals."
+    )
+
+
+def diagnose(
+    record: Record, passes: Passes, index: Any, cov: str, known: tuple[Finding, ...]
+) -> Diagnostics:
+    design, found = record.design, inspect(record, passes)
+    if found.is_testable:
+        more = assumptions.assumption_findings(
+            design, found, assumptions.trends(passes, record.solution), cov
+        )
+    else:
+        more = assumptions.influence_findings(found, set())
+    return Diagnostics(
+        row_table(dict(zip(ROW_COLUMNS, found.table, strict=True)), index),
+        found.loo_rmse,
+        *inflation(design, record.solution),
+        found.curvature(),
+        found.spread(design.intercept),
+        found.serial(),
+        found.normality(),
+        tuple(sorted([*known, *more], key=lambda finding: finding.severity != "warning")),
+    )

@@ -1,0 +1,188 @@
+"""Intervals for new rows, and the reverse: from a response back to its x."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from plumbfit.design.screening import screen
+from plumbfit.design.setup import for_new_rows
+from plumbfit.errors import ArgumentTypeError, DataError, OptionError, quoted
+from plumbfit.inference import laboratory, smearing
+from plumbfit.inference.covariance import Covariance
+from plumbfit.inference.distributions import check_level, t_critical
+from plumbfit.inference.uncertainty import Uncertainty
+from plumbfit.kernels.block import Combination
+from plumbfit.kernels.doubled import Array
+from plumbfit.results import prediction
+from plumbfit.results.record import Record
+from plumbfit.results.tables import row_table
+from plumbfit.sources.arrays import joined, read_vector
+from plumbfit.sources.base import Batch, Role, Want
+from plumbfit.sources.options import ReadOptions
+
+COLUMNS = ("fit", "stderr", "mean_lower", "mean_upper", "lower", "upper", "extrapolated")
+
+
+class Intervals:
+    def __init__(
+        self, record: Record, line: Combination, covariance: Covariance, sigma: float
+    ) -> None:
+        """`sigma` is the standard deviation of a new row of weight 1, or NaN if there is none."""
+        self._record, self._line, self._covariance, self._sigma = record, line, covariance, sigma
+        self._uncertainty = Uncertainty(record.solution, covariance, record.ranges, record.design)
+
+    def precision_role(self, weights: Any, sigma: Any) -> tuple[Role, Any] | None:
+        """What says how precise the new rows are: values, or the name of a column."""
+        sides = self._record.settings.sides
+        role, given, other = (
+            (Role.SIGMA, sigma, weights) if "sigma" in sides else (Role.WEIGHTS, weights, sigma)
+        )
+        if other is not None:
+            raise OptionError(
+                f"This fit was made {'with' if 'sigma' in sides else 'without'} sigma, so give the new rows' {role.value}."
+            )
+        if given is None and (role.value not in sides or math.isnan(self._sigma)):
+            return None
+        return role, sides[role.value] or None if given is None else given
+
+    @staticmethod
+    def refusal(role: Role, column: str | None) -> DataError:
+        where = f"include the column {quoted(column)}, or pass" if column else "pass"
+        return DataError(
+            f"The fit has {role.value}, so the spread of a new row depends on its own. "
+            f"For the new rows, {where} {role.value}=..."
+        )
+
+    def _noise(self, role: Role | None, values: Any) -> Any:
+        if role is None:
+            return self._sigma
+        values = values.astype(np.float64)
+        return self._sigma * (values if role is Role.SIGMA else values**-0.5)
+
+    def on_batch(
+        self, batch: Batch, level: float, side: tuple[Role, Any] | None, original_units: bool
+    ) -> dict[str, Any]:
+        """`side` is the role and the key of the column that `precision_role` asked for."""
+        record, design = self._record, self._record.design
+        role, values = (side[0], batch.columns[side[1]]) if side else (None, None)
+        if side is not None:
+            bad = np.flatnonzero(
+                (values < 0) | np.isinf(values) | ((values == 0) & (role is Role.SIGMA))
+            )
+            if len(bad):
+                screen(design, batch, bad, dict([side]))
+        found = prediction.on_batch(record, self._line, batch)
+        mean, block = found.values, design.encode(batch, self._line.exact, response=False)
+        stderr, _, outside = self._uncertainty.of(batch, block)
+        stderr[np.isnan(mean)] = stderr[found.undetermined] = np.nan
+        outside[found.undetermined] = True
+        critical = t_critical(level, self._covariance.df)
+        near, far = critical * stderr, critical * np.hypot(stderr, self._noise(role, values))
+        columns = [mean, stderr, mean - near, mean + near, mean - far, mean + far]
+        if original_units:
+            means = [prediction.in_original_units(record, columns[k]) for k in (0, 2, 3)]
+            if log := smearing.logarithm(design):
+                # Quantiles pass through the exponential unchanged; only means need the smearing.
+                ends = [smearing.undo(log, values) for values in columns[4:]]
+                tiny = 2.0**-20
+                slope = (
+                    prediction.in_original_units(record, mean + tiny)
+                    - prediction.in_original_units(record, mean - tiny)
+                ) / (2 * tiny)
+                columns = [means[0], slope * stderr, *means[1:], *ends]
+        return dict(zip(COLUMNS, [*columns, outside & ~np.isnan(mean)], strict=True))
+
+    def table(
+        self,
+        new: Any,
+        level: float,
+        weights: Any,
+        sigma: Any,
+        original_units: bool,
+        options: ReadOptions,
+    ) -> Any:
+        design = self._record.design
+        check_level(level)
+        role, given = self.precision_role(weights, sigma) or (None, None)
+        if role is not None and given is None:
+            raise self.refusal(role, None)
+        constant = given if isinstance(given, numbers.Real) else None
+        try:
+            rows = for_new_rows(
+                design, new, {} if role is None or constant is not None else {role: given}, options
+            )
+        except DataError as error:
+            if (
+                role is not None
+                and isinstance(given, str)
+                and f"no column {quoted(given)}" in str(error)
+            ):
+                raise self.refusal(role, given) from None
+            raise
+
+        def work(batch: Batch) -> dict[str, Any]:
+            if role is not None and constant is not None:
+                batch = replace(
+                    batch, columns={**batch.columns, role: np.full(len(batch.rows), constant)}
+                )
+            side = None if role is None else (role, rows.keys.get(role, role))
+            return self.on_batch(batch, level, side, original_units)
+
+        parts = list(rows.source.map(work, design.width, copies=True))
+        return row_table(
+            {name: joined([part[name] for part in parts]) for name in COLUMNS}, rows.index
+        )
+
+    def inverse(
+        self, y: Any, level: float, replicates: int, weights: Any, sigma: Any
+    ) -> dict[str, Any]:
+        record, design = self._record, self._record.design
+        wants = design.wants(response=False)
+        if list(wants.values()) != [Want.NUMBERS] or math.isnan(self._sigma):
+            raise OptionError(
+                "inverse_predict needs a least squares fit in one numeric variable, such as "
+                "y ~ x or y ~ poly(x, 2), with more rows than coefficients."
+            )
+        if type(replicates) is not int or replicates < 1:
+            raise ArgumentTypeError(
+                f"replicates must be a whole number from 1 up, not {quoted(replicates)}."
+            )
+        targets = read_vector(np.atleast_1d(y), "y").astype(np.float64)
+        role, values = self.precision_role(weights, sigma) or (None, None)
+        if role is not None:
+            if values is None or isinstance(values, str):
+                raise self.refusal(role, None)
+            values = read_vector(np.atleast_1d(values), role.value)
+            if len(values) not in (1, len(targets)) or not ((values > 0) & (values < np.inf)).all():
+                raise DataError(f"{role.value} must be one positive number, or one for each y.")
+        noise = np.broadcast_to(self._noise(role, values) / math.sqrt(replicates), targets.shape)
+        (name,), extent = wants, record.solution.extent
+        position = design.names.index(name, 1) if name not in record.ranges else 0
+        low, high = record.ranges.get(name, (extent.minimum[position], extent.maximum[position]))
+
+        def curve(x: Array) -> tuple[Array, Array]:
+            batch = design.by_role(Batch({name: x}, range(len(x))))
+            block, offset = (
+                design.encode(batch, self._line.exact, response=False),
+                design.offset(batch),
+            )
+            return self._line(block) + (0.0 if offset is None else offset), self._uncertainty.of(
+                batch, block
+            )[0]
+
+        critical = t_critical(level, self._covariance.df)
+        x, stderr, lower, upper = laboratory.invert(curve, low, high, targets, noise, critical)
+        outside = ~((x >= low) & (x <= high)) & ~np.isnan(targets)
+        return {
+            "y": targets,
+            "x": x,
+            "stderr": stderr,
+            "lower": lower,
+            "upper": upper,
+            "extrapolated": outside,
+        }

@@ -1,0 +1,202 @@
+"""Damped Newton steps for a smooth convex loss, each from one pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plumbfit.errors import ConvergenceError
+from plumbfit.kernels.block import Combination
+from plumbfit.kernels.doubled import EPS, Array
+from plumbfit.losses import Huber, Power, SmoothLoss
+from plumbfit.solvers.factor import plain_factor
+from plumbfit.solvers.solution import times
+from plumbfit.solvers.working import Passes, Rows
+
+TOLERANCE = 1e-10  # of a step, relative to the residuals; the error after it is far smaller
+MOST_STEPS = 500
+_MOST_TRIALS = 60
+_LEAST_DAMPING = 1e-4
+
+
+@dataclass(slots=True)
+class Point:
+    """The loss and its derivatives at one set of coefficients, in working coordinates."""
+
+    line: Combination
+    value: float
+    descent: Array  # minus the gradient
+    scale: float  # the size of residual that the loss responds to
+    slopes: float  # the total of |slope|
+    curvatures: float
+    hessian: Array | None = None
+    drift: Array | None = None  # how `descent` changes with the logarithm of Huber's threshold
+    extra: Any = None
+
+
+@dataclass(slots=True)
+class Objective:
+    """A loss summed over rows. It is given residuals divided by `unit`, and steps are in that unit."""
+
+    passes: Passes
+    loss: SmoothLoss
+    unit: float = 1.0
+    second_order: bool = True
+    # Where the loss is straight, this share of slope / r stands in for its curvature.
+    damping: float = _LEAST_DAMPING
+    also: Callable[[Rows, Array], Any] | None = None  # more work for the same pass
+
+    def at(self, line: Combination) -> Point:
+        loss, has_drift = self.loss, isinstance(self.loss, Huber)
+
+        def work(rows: Rows, residuals: Array) -> tuple[Any, ...]:
+            r = residuals if self.unit == 1 else residuals / self.unit
+            slope, curvature = derivatives(loss, r)
+            size = np.abs(slope)
+            sums = np.array([rows.total(loss(r)), rows.total(size), rows.total(curvature)])
+            vectors = [rows.weighted(slope)]
+            weights = None
+            if self.second_order:
+                if has_drift:
+                    vectors.append(rows.weighted(slope - curvature * r))
+                if not isinstance(loss, Power):
+                    size *= self.damping / (np.abs(r) + size / 1e3 + 1e-300)
+                    curvature = np.maximum(curvature, size)
+                weights = rows.weighted(curvature)
+            return (
+                sums,
+                rows.products(weights, *vectors),
+                self.also(rows, residuals) if self.also else 0,
+            )
+
+        sums, products, extra = self.passes.sum(line, work)
+        value, slopes, curvatures = sums.tolist()
+        scale = self.unit * slopes / curvatures if curvatures > 0 else math.inf
+        if not self.second_order:
+            return Point(line, value, products[:, 0], scale, slopes, curvatures, extra=extra)
+        rank = len(products)
+        drift = products[:, -1] if has_drift else None
+        return Point(
+            line,
+            value,
+            products[:, rank],
+            scale,
+            slopes,
+            curvatures,
+            products[:, :rank],
+            drift,
+            extra,
+        )
+
+    def moved(self, point: Point, step: Array) -> Combination:
+        return self.passes.coordinates.moved(point.line, step * self.unit)
+
+    def search(self, start: Point, step: Array, slack: float = 0.9) -> tuple[Point, float]:
+        """A multiple of `step` at which the slope along it has fallen to `slack` of its start.
+
+        It goes by slopes, since one wild row can hide all change in the loss itself.
+        """
+        initial = start.descent.dot(step)
+        low, high, t, best = (0.0, 1.0), (math.inf, 0.0), 1.0, (start, 0.0)
+        for _ in range(_MOST_TRIALS):
+            point = self.at(self.moved(start, t * step))
+            left = point.descent.dot(step) / initial
+            rose = not point.value <= start.value + 1e-9 * abs(start.value)
+            if -min(slack, 0.5) <= left <= slack and not rose:
+                return point, t
+            if left > 0:
+                low, best = (t, left), (point, t)
+            else:
+                high = t, left
+            width = high[0] - low[0]
+            if width == math.inf:
+                t *= min(1 / (1 - left), 1e3) if left < 0.999 else 1e3
+            elif width < 1e-9 * high[0]:
+                break
+            else:
+                share = low[1] / (low[1] - high[1]) if math.isfinite(high[1]) else 0.0
+                t = low[0] + width * min(
+                    max(share, 0.1), 0.9 if low[0] == 0 else 0.5 + share / 2 * 0.8
+                )
+        return best
+
+
+def derivatives(loss: SmoothLoss, r: Array) -> tuple[Array, Array]:
+    if isinstance(loss, Power):  # whose residuals come scaled to at most about 1
+        size = np.maximum(np.abs(r), 1e-13 if loss.k < 2 else 0.0)
+        shared = loss.k * size ** (loss.k - 2)
+        return shared * r, shared * (loss.k - 1)
+    return loss.slope(r), loss.curvature(r)
+
+
+def inverse_of(hessian: Array) -> Callable[[Array], Array]:
+    """Solves with a matrix that may be singular, where some terms rest on rows of no curvature."""
+    lengths = np.sqrt(hessian.diagonal())
+    lengths = np.where(lengths > 0, lengths, 1.0)
+    for ridge in (4 * EPS, 1e-12, 1e-8, 1e-4, 1.0):
+        factor = plain_factor(hessian + np.diag(ridge * lengths**2), lengths, 0, len(hessian) > 64)
+        if factor is not None:
+            root = factor.root
+            return lambda vector: times(root.T, times(root, vector))
+    raise ConvergenceError(
+        "The loss or its derivatives are not finite on these residuals. Check the loss, or "
+        "express the response in other units."
+    )
+
+
+@dataclass(slots=True)
+class Minimum:
+    point: Point  # the last that was evaluated
+    step: Array  # the Newton step from there
+    error: float  # the distance to the true minimum, in the units of y
+    converged: bool
+
+
+def minimise(
+    objective: Objective,
+    line: Combination,
+    tolerance: float = TOLERANCE,
+    most_steps: int = MOST_STEPS,
+) -> Minimum:
+    """Stops when the Newton step, which is 0 just where the gradient is, is within `tolerance`."""
+    at, loss = objective.passes.coordinates, objective.loss
+    point, least, stalled = objective.at(line), math.inf, 0
+    for _ in range(most_steps):
+        assert point.hessian is not None
+        step = inverse_of(point.hessian)(point.descent)
+        distance = at.distance(step) * objective.unit
+        # Sums in double-double are exact, but a residual is still rounded to float64.
+        floor = 8 * EPS * (0.0 if point.line.exact else at.size(point.line))
+        scale = min(point.scale, objective.unit) if isinstance(loss, Huber | Power) else point.scale
+        if distance <= floor or (distance <= tolerance * scale < math.inf):
+            return Minimum(point, step, distance, True)
+        stalled, least = (0, distance) if distance < least / 2 else (stalled + 1, least)
+        imbalance = np.abs(point.descent / at.sizes).max() / point.slopes
+        if stalled > 3 and (imbalance < 64 * EPS or distance <= 8 * at.rounding(point.line)):
+            return Minimum(point, 0 * step, distance, True)  # the loss is flat here, up to rounding
+        if isinstance(loss, Power) and loss.k > 2:
+            # Newton's step for the k-norm, which is nearly quadratic where the power is not.
+            step = step / max(
+                1 - (1 - 2 / loss.k) * point.descent.dot(step) / point.value, 1 / loss.k
+            )
+        following, t = objective.search(point, step)
+        damping = objective.damping * (10 if t < 0.3 else 0.1 if t >= 1 else 1)
+        objective.damping = min(max(damping, _LEAST_DAMPING), 1.0)
+        point = following
+        if isinstance(loss, Power) and 0 < point.value < 1e-30:
+            objective.unit *= point.value ** (1 / loss.k)
+            point = objective.at(point.line)
+    return Minimum(point, 0 * step, distance, False)
+
+
+def finish(objective: Objective, found: Minimum) -> Combination:
+    if not found.converged:
+        raise ConvergenceError(
+            f"Newton's method did not converge in {MOST_STEPS} steps. Check that the loss is "
+            "convex and has a minimum, and that its slope and curvature are its derivatives."
+        )
+    return objective.moved(found.point, found.step)

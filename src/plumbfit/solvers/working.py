@@ -1,0 +1,252 @@
+"""The rows in working coordinates, for every pass after the least squares one.
+
+That first fit has found the rank and a factor. The working columns are the independent terms,
+shifted; or, where those are too ill conditioned for float64, their orthonormal combinations,
+formed in double-double. Either way, what is built on them can use plain arithmetic.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from plumbfit.design.problem import Problem, Result
+from plumbfit.kernels.block import SMALL_CELLS, Block, Combination, concatenate
+from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, nearest
+from plumbfit.kernels.moments import Recipe, moments, totals
+from plumbfit.solvers.factor import amplification
+from plumbfit.solvers.solution import Solution, norm, unshift
+from plumbfit.sources.base import Batch, Role
+
+_MOST_AMPLIFICATION = 1e5
+_LEAST_WEIGHT = 1e-100  # lets a row of weight 0 still add to the other columns' totals
+
+
+class Coordinates:
+    def __init__(self, solution: Solution) -> None:
+        assert solution.root is not None
+        extent, root = solution.extent, solution.root
+        self.shift, self.total_weight = solution.residual.shift[:-1], extent.total_weight
+        self.mean_weight = extent.total_weight / extent.n_rows
+        # Scaled so that each whitened column has a weighted mean square of 1.
+        self.root: Any = root[nearest(root).any(axis=1)] * math.sqrt(extent.total_weight)
+        self.spreads = extent.lengths[:-1] / math.sqrt(extent.total_weight)
+        plain = nearest(self.root)
+        self.rank, self.kept = len(plain), np.flatnonzero(plain.any(axis=0))
+        sizes = self.spreads[self.kept]
+        self.amplification = amplification(plain * self.spreads, self.rank)
+        self.whitens = (
+            len(self.kept) != self.rank
+            or solution.exact_predictions
+            or not (sizes.min(initial=1) > 1e-50 and sizes.max(initial=1) < 1e50)
+            or self.amplification > _MOST_AMPLIFICATION
+        )
+        # From working coordinates to whitened ones, and the size of each working column.
+        self.whitener = np.eye(self.rank) if self.whitens else plain[:, self.kept]
+        self.sizes = np.ones(self.rank) if self.whitens else sizes
+
+    def whiten(self, block: Block) -> Array:
+        """The orthonormal columns, one in each row of the result."""
+        terms = block.without_response() if block.width > len(self.shift) else block
+        if self.whitens:
+            root, out = Doubled.of(self.root), np.empty((self.rank, block.n_rows))
+            for k in range(self.rank):
+                Combination(self.shift, root[k], exact=True)(terms, out[k])
+            return out
+        root, dense = nearest(self.root), np.append(0, terms.dense_positions)
+        columns = terms.dense_columns()
+        columns -= self.shift[dense, None]
+        out = (root if terms.at is None else root[:, dense]) @ columns
+        for coded in terms.coded:
+            values = (coded.positions >= 0) * (1.0 if coded.values is None else coded.values)
+            out += root[:, np.maximum(coded.positions, 0)] * values
+        return out
+
+    def quadratic(self, block: Block) -> Array:
+        """The squared length of each whitened row."""
+        if self.whitens or block.is_small:
+            q = self.whiten(block)
+            return np.einsum("ji,ji->i", q, q)
+        from plumbfit.kernels.compiled.launch import squared_lengths
+
+        return squared_lengths(block, self.shift, nearest(self.root))
+
+    def moved(self, line: Combination, step: Array) -> Combination:
+        """The residual line after a step in working coordinates."""
+        change: Any = Doubled.zeros(len(line.shift)) if self.whitens else np.zeros(len(line.shift))
+        if self.whitens:
+            change[:-1] = step @ Doubled.of(self.root)
+            return Combination(line.shift, line.coef - change, True)
+        change[self.kept] = step
+        coef, shift = line.coef.hi - change, line.shift.copy()
+        # A wild response can leave the shift far from the fit, which would cost the others digits.
+        shift[-1] -= coef[0]
+        coef[0] += shift[-1] - line.shift[-1]
+        return Combination(shift, Doubled(coef, np.zeros(len(coef))))
+
+    def size(self, line: Combination) -> float:
+        """The usual size of the terms that make up a fitted value."""
+        return float(np.abs(line.coef.hi[:-1]).dot(self.spreads))
+
+    def rounding(self, line: Combination) -> float:
+        """Residuals up to this size may be only the rounding of the data or of their sum."""
+        offsets = np.abs(line.coef.hi).dot(np.abs(line.shift))
+        return 2 * EPS * (self.size(line) + float(offsets)) + 1e-300
+
+    def distance(self, step: Array) -> float:
+        """About how far a step moves a fitted value."""
+        scaled = step * self.sizes
+        unit = np.abs(scaled).max(initial=0)
+        return unit * norm(scaled / unit) if 0 < unit < math.inf else float(unit)
+
+
+@dataclass
+class Rows:
+    """The usable rows of one batch. Weights are scaled to a mean of 1 over all rows."""
+
+    coordinates: Coordinates
+    block: Block
+    weights: Array | None  # with the frequencies multiplied in
+    counts: Array | None  # the frequencies
+    batch: Batch | None = None
+    index: Indices | slice = field(
+        default_factory=lambda: slice(None)
+    )  # of these rows in the batch
+
+    @functools.cached_property
+    def columns(self) -> Array:
+        """The working columns, one in each row."""
+        at = self.coordinates
+        if at.whitens:
+            return at.whiten(self.block)
+        columns = self.block.columns()[:-1] - at.shift[:, None]
+        return columns if at.rank == len(columns) else columns[at.kept]
+
+    def weighted(self, values: Array) -> Array:
+        return values if self.weights is None else values * self.weights
+
+    def total(self, values: Array) -> float:
+        return float(self.weighted(values).sum())
+
+    def products(self, weights: Array | None, *vectors: Array) -> Array:
+        """Z' [diag(weights) Z, vectors] for the working columns Z; only Z' vectors without weights."""
+        at = self.coordinates
+        if at.whitens or self.block.is_small:
+            z = self.columns
+            right = np.array(vectors) if weights is None else np.vstack([z * weights, *vectors])
+            return z.dot(right.T)
+        if weights is None:
+            return np.column_stack([totals(self.block, at.shift, v)[at.kept] for v in vectors])
+        weights = np.maximum(weights, _LEAST_WEIGHT)
+        block = self.block.without_response().withcolumns([v / weights for v in vectors], weights)
+        found, skipped = moments(block, Recipe(shift=np.append(at.shift, np.zeros(len(vectors)))))
+        wanted = np.append(at.kept, np.arange(len(at.shift), block.width))
+        return found.products.hi[at.kept[:, None], wanted] * (np.nan if len(skipped) else 1.0)
+
+    def group_totals(self, codes: Indices, n_groups: int, values: Array) -> Array:
+        """Z' values within each group, one group in each row of the result."""
+        at = self.coordinates
+        if at.whitens or self.block.is_small:
+            sums = [np.bincount(codes, column * values, n_groups) for column in self.columns]
+            return np.array(sums, dtype=np.float64).reshape(at.rank, n_groups).T
+        from plumbfit.kernels.compiled.launch import group_totals
+
+        totals = group_totals(self.block, at.shift, codes, n_groups, values)
+        return totals if at.rank == len(at.shift) else totals[:, at.kept]
+
+    def take(self, index: Any) -> Rows:
+        weights, counts = (None if v is None else v[index] for v in (self.weights, self.counts))
+        return Rows(self.coordinates, self.block.take(index), weights, counts)
+
+    def numbers(self) -> Indices:
+        """Of these rows in the source."""
+        assert self.batch is not None
+        return np.arange(self.batch.rows.start, self.batch.rows.stop)[self.index]
+
+
+Work = Callable[[Rows, Array], Result]  # takes rows and their residuals
+
+
+class Passes:
+    """Passes over a problem's usable rows, or over some that are held in memory."""
+
+    def __init__(
+        self, problem: Problem, coordinates: Coordinates, n_rows: int, held: Rows | None = None
+    ) -> None:
+        self.problem, self.coordinates, self.n_rows, self._held = problem, coordinates, n_rows, held
+
+    @staticmethod
+    def after(problem: Problem, solution: Solution) -> Passes:
+        passes = Passes(problem, Coordinates(solution), solution.extent.n_rows)
+        n_rows = problem.source.n_rows
+        if n_rows is not None and n_rows * problem.design.width <= SMALL_CELLS:
+            passes._held = next(passes.map(solution.residual, lambda rows, _: rows))
+        return passes
+
+    def map(self, line: Combination, work: Work[Result], copies: bool = False) -> Iterator[Result]:
+        if self._held is not None:
+            return iter([work(self._held, line(self._held.block))])
+
+        def on_batch(batch: Batch) -> Result:
+            block = self.problem.block(batch, line.exact or self.coordinates.whitens)
+            residuals, index = line(block), slice(None)
+            counts = self.problem.side(batch, Role.FREQUENCY)
+            if block.weights is not None or not math.isfinite(np.einsum("i->", residuals)):
+                usable = block.usable(residuals[None])
+                if not usable.all():
+                    index = np.flatnonzero(usable)  # type: ignore[assignment]
+                    block, residuals = block.take(index), residuals[index]
+            weights = (
+                None
+                if block.weights is None
+                else block.weights / np.float64(self.coordinates.mean_weight)
+            )
+            counts = None if counts is None else counts[index].astype(np.float64)
+            return work(Rows(self.coordinates, block, weights, counts, batch, index), residuals)
+
+        return self.problem.map(on_batch, copies or self.coordinates.whitens)
+
+    def sum(self, line: Combination, work: Work[Any], copies: bool = False) -> Any:
+        """The total of `work` over all batches. A tuple is added up item by item."""
+
+        def add(a: Any, b: Any) -> Any:
+            return tuple(map(add, a, b)) if isinstance(a, tuple) else a + b
+
+        return functools.reduce(add, self.map(line, work, copies))
+
+    def sample(self, line: Combination, size: int) -> Passes:
+        """About `size` rows, drawn at random but always the same."""
+
+        def draw(batch: Batch) -> tuple[Block, Array]:
+            n = len(batch.rows)
+            rng = np.random.default_rng(batch.rows.start)
+            index = np.unique(rng.integers(max(n, 1), size=math.ceil(n * size / self.n_rows)))
+            some = Batch(
+                {key: column[index] for key, column in batch.columns.items()}, range(len(index))
+            )
+            block = self.problem.block(some, self.coordinates.whitens)
+            usable = np.flatnonzero(block.usable(line(block)[None]))
+            counts = self.problem.side(some, Role.FREQUENCY)
+            return block.take(usable), np.ones(len(usable)) if counts is None else counts[usable]
+
+        blocks, counts = zip(*self.problem.map(draw), strict=True)
+        block = concatenate(blocks)
+        weights = None if block.weights is None else block.weights / self.coordinates.mean_weight
+        return Passes(
+            self.problem,
+            self.coordinates,
+            block.n_rows,
+            Rows(self.coordinates, block, weights, np.concatenate(counts)),
+        )
+
+
+def with_line(solution: Solution, line: Combination) -> Solution:
+    """The same solution with other coefficients."""
+    coef = -line.coef[:-1]
+    raw = unshift(coef.hi, coef.lo, line.shift)
+    return replace(solution, coef=raw, residual=line, exact_predictions=line.exact)
