@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -41,8 +43,13 @@ def _options(
 
 def main() -> None:
     """Exit codes: 0 for success, 1 for bad data or files, 2 for bad usage, 130 if interrupted."""
+    if sys.stdout is None:
+        sys.exit("Error: Standard output is closed. Send it to a file or a pipe.")
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Unwinding, unlike the default action, removes unfinished and temporary files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         try:
             app(prog_name="plumbfit")

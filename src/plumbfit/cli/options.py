@@ -15,7 +15,8 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="CSV or other text (also gzipped), Parquet, Arrow, JSON Lines or xlsx; - is standard input.",
+        help="CSV or other text (also gzipped), Parquet, Arrow, JSON Lines or xlsx; "
+        "- is standard input.",
     ),
 ]
 Formula = Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ a + log(b) + group".')]

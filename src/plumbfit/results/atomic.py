@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
                 yield stream
             return
         target = target.resolve()  # through a link, not over it
+        if target.exists() and not os.access(target, os.W_OK):  # renaming would not ask
+            raise PermissionError(errno.EACCES, "It is read-only")
         draft = target.with_name(f".plumbfit-{os.urandom(6).hex()}.tmp")
         try:
             with draft.open("xb") as stream:
@@ -38,5 +41,5 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             raise
         raise WriteError(
             f"{printable(path)} cannot be written: {error.strerror or error}. Nothing was changed. "
-            "Check that its folder exists, has room, and may be written to."
+            "Check that its folder exists and has room, and that you may write there."
         ) from None

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from plumbfit.errors import count
+from plumbfit.errors import count, quoted
 from plumbfit.inference import smearing
 from plumbfit.results import prediction
 from plumbfit.results.fit import Fit
@@ -28,32 +27,43 @@ def score_file(fit: Fit, data: Any, path: str | None, reading: Mapping[str, Any]
     wants = design.wants(response=False)
     table = open_table(data, ReadOptions(**reading), wants)
     assert isinstance(table, StreamTable)
-    counts: Counter[str] = Counter()
+    added = ["prediction"]
+    if is_log := bool(smearing.logarithm(design)):
+        added.append(f"prediction_{smearing.original_name(design)}")
+    if is_deficient := record.solution.dependence is not None:
+        added.append("undetermined")
+    wanted = [*map(str, table.names), *added]
+    names = _distinct(wanted)
+    n_missing = n_open = 0
 
     def frames() -> Iterator[pl.DataFrame]:
+        nonlocal n_missing, n_open
         for batch, piece in table.read(wants, everything=True):
             found = prediction.on_batch(record, fit._predictor, design.by_role(batch))
-            added: dict[str, Any] = {"prediction": found.values}
-            if smearing.logarithm(design):
-                name = f"prediction_{smearing.original_name(design)}"
-                added[name] = prediction.in_original_units(record, found.values)
-            if record.solution.dependence is not None:
-                added["undetermined"] = np.isin(np.arange(piece.n_rows), found.undetermined)
-            counts.update(missing=int(np.isnan(found.values).sum()), open=len(found.undetermined))
-            columns = [
-                *(piece.everything or ()),
-                *(pl.Series(v, nan_to_null=True) for v in added.values()),
-            ]
-            yield pl.DataFrame(
-                dict(zip(_distinct([*map(str, table.names), *added]), columns, strict=True))
-            )
+            values: list[Any] = [found.values]
+            if is_log:
+                values.append(prediction.in_original_units(record, found.values))
+            if is_deficient:
+                values.append(np.isin(np.arange(piece.n_rows), found.undetermined))
+            n_missing += int(np.isnan(found.values).sum())
+            n_open += len(found.undetermined)
+            columns = [*(piece.everything or ()), *(pl.Series(v, nan_to_null=True) for v in values)]
+            yield pl.DataFrame(dict(zip(names, columns, strict=True)))
 
     write(frames())
-    notes = {
-        "missing": "No prediction for {}, where an input is missing.",
-        "open": "The fit's data do not determine the prediction for {}; see the column undetermined.",
-    }
-    return [notes[kind].format(count(rows, "row")) for kind, rows in counts.items() if rows]
+    notes = [
+        f"The name {quoted(old)} is taken, so the later column is {quoted(new)}."
+        for old, new in zip(wanted, names, strict=True)
+        if old and old != new
+    ]
+    if n_missing:
+        notes.append(f"No prediction for {count(n_missing, 'row')}, where an input is missing.")
+    if n_open:
+        notes.append(
+            f"The fit's data do not determine the prediction for {count(n_open, 'row')}; "
+            f"see the column {names[-1]}."
+        )
+    return notes
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -16,19 +16,25 @@ import polars as pl
 
 from plumbfit.errors import DataError, OptionError, printable, quoted
 from plumbfit.results.atomic import replacing
+from plumbfit.sources import numerals
 
 Frames = Iterator[pl.DataFrame]
 
-_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".arrow", ".feather", ".zip")
+_NOT_WRITTEN = (
+    ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".arrow", ".feather", ".ipc",
+    ".zip", ".bz2", ".xz", ".zst",
+)  # fmt: skip
 _STARTS_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_SIGNED_NUMBER = r"^\s*[-+]([0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?%?)?\s*$"
+_SIGNED_NUMBER = rf"^\s*(?:[-+]|{numerals.LOOKS_LIKE.pattern})\s*$"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
 def writer_for(path: str | None) -> Callable[[Frames], None]:
     """The format goes by the file's name. Without one, CSV goes to standard output."""
     name = (path or "").lower()
-    if name.endswith(_NOT_WRITTEN):
+    if path == "":
+        raise OptionError("The output's name is empty. Name a file, or - for standard output.")
+    if name.removesuffix(".gz").endswith(_NOT_WRITTEN) or name.endswith(".parquet.gz"):
         raise OptionError(
             f"{printable(path)} cannot be written. End its name in .csv, .tsv or .parquet."
         )
@@ -60,7 +66,8 @@ def _as_text(cells: pl.Series, for_terminal: bool) -> pl.Series:
     """An apostrophe in front keeps a spreadsheet from running a cell as a formula."""
     if cells.dtype.is_nested() or cells.dtype == pl.Binary:
         raise DataError(
-            f"Column {quoted(cells.name)} is a {cells.dtype}, which CSV cannot hold. Write a .parquet file."
+            f"Column {quoted(cells.name)} is a {cells.dtype}, which CSV cannot hold. "
+            "Write a .parquet file."
         )
     if cells.dtype == pl.Duration:
         return cells.dt.to_string()

@@ -34,7 +34,7 @@ def read_column(
     """
     library = library_of(values)
     if library == "pandas":
-        column = _from_pandas(values, what, locate)
+        column = _from_pandas(values, what, as_labels)
     elif library == "polars":
         column = _from_polars(values, what, as_labels)
     elif library == "pyarrow":
@@ -52,7 +52,7 @@ def read_column(
 
 def as_array(values: Any, what: str) -> Any:
     if isinstance(values, np.ma.MaskedArray):
-        plain = values.astype(float if values.dtype.kind in "fiub" else object)
+        plain: Any = values.astype(float if values.dtype.kind in "fiub" else object)
         return plain.filled(np.nan)
     try:
         array = np.asarray(values)
@@ -149,7 +149,7 @@ def _scalar(cell: Any) -> Any:
     if isinstance(cell, datetime.datetime) and cell.tzinfo:
         cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
     if isinstance(cell, datetime.date | np.datetime64):
-        return np.datetime64(cell, "us")
+        return np.datetime64(cell).astype("M8[us]")
     if isinstance(cell, complex | numbers.Integral) or not isinstance(cell, numbers.Number):
         raise TypeError
     return None if cell != cell else float(cell)  # type: ignore[arg-type]
@@ -182,15 +182,25 @@ def _plain_labels(labels: list[Any]) -> list[Hashable]:
     return [label if isinstance(label, str | int | float) else str(label) for label in labels]
 
 
-def _from_pandas(series: Any, what: str, locate: Callable[[int], str]) -> Any:
+def _from_pandas(series: Any, what: str, as_labels: bool) -> Any:
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
         return series.values
     if dtype.name == "category":
         return Categories(series.array.codes, _plain_labels(dtype.categories.tolist()), True)
+    if dtype.name.startswith(("date32", "date64", "dictionary")):
+        return _from_arrow(series.array.__arrow_array__(), what, as_labels)
+    if dtype.name.startswith("period"):
+        if not as_labels:
+            return series.dt.start_time.values
+        codes, periods = series.array.factorize()
+        return Categories(codes, _plain_labels(list(periods)))
     if dtype.kind in "fiub":
         if not series.hasnans:
             return series.to_numpy(dtype=getattr(dtype, "numpy_dtype", np.float64))
+        if as_labels and dtype.kind != "f":  # keeps whole numbers and bools what they are
+            codes, labels = series.factorize(sort=True)
+            return Categories(codes, labels.tolist())
         return series.to_numpy(dtype=np.float64, na_value=np.nan)
     if dtype.kind == "M":
         return series.to_numpy(dtype=f"M8[{getattr(dtype, 'unit', 'us')}]", na_value=None)

@@ -43,6 +43,7 @@ def read(
         values = np.full(len(cells), np.nan)
         for group, date in groups:
             left = group.arg_true().to_numpy()
+            left = left[np.isnan(values[left])]
             for time in _TIMES:
                 if len(left):
                     parsed = cells[left].str.to_datetime(date + time, time_unit="us", strict=False)

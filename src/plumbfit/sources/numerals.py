@@ -52,6 +52,13 @@ def read_plain(cells: Any, mark: str) -> Any:
     return cells.str.strip_chars().cast(pl.Float64, strict=False)
 
 
+def ambiguous(where: str) -> DataError:
+    return DataError(
+        f"{where}, which could have decimals or thousands, and the other cells do not settle "
+        'which. Pass decimal="," or decimal="." to name the decimal mark.'
+    )
+
+
 def read(
     texts: list[str | None], decimal: str | None, hint: str, cell_at: Callable[[int], str]
 ) -> tuple[Any, str | None]:
@@ -63,36 +70,43 @@ def read(
     import polars as pl
 
     cells = pl.Series(texts, dtype=pl.String)
-    either = {mark: cells.str.contains(_either_way(mark)) for mark in _OTHER}
-    if decimal is None:
-        numeric = cells.str.contains(f"^(?:{LOOKS_LIKE.pattern})$")
-        votes = {m: (cells.str.contains(_evidence(m)) & ~either[m] & numeric).sum() for m in _OTHER}
-        if any(votes.values()):
-            if hint in _OTHER:
-                votes[hint] += either[hint].sum()
-            decimal = "," if votes[","] > votes["."] else "."
-    mark = decimal or hint
-    if mark not in _OTHER:
-        unclear = either[","] | either["."] if mark == "?" else either[","]
-        if unclear.any():
-            raise DataError(
-                f"{cell_at(unclear.arg_true()[0])}, which could have decimals or thousands, and "
-                'nothing else shows which. Pass decimal="," or decimal="." to name the decimal mark.'
-            )
-        mark = "."
-
-    cells = cells.str.replace_all("−", "-").str.replace(r"^\((.*)\)$", "-$1")
-    signs = cells.str.extract(f"(%|{_CURRENCY})")
-    if signs.null_count() < len(signs):
-        # Only the column's usual sign is dropped: dollars among euros stay a stray cell.
-        usual = signs.drop_nulls().mode().min()
-        if usual != "%":
-            cells = cells.str.replace(rf"\s?[{usual!s}]\s?", "")
-        elif (cells.is_not_null() & signs.is_null()).sum() == 0:
-            cells = cells.str.replace(r"\s?%$", "e-2")
+    decimal = decimal or _own_mark(cells, hint, cell_at)
+    mark = "," if (decimal or hint) == "," else "."
+    cells = _without_units(cells.str.replace_all("−", "-").str.replace(r"^\((.*)\)$", "-$1"))
     group = f"[{_OTHER[mark]}'’{_SPACES}]"
     grouped = cells.str.contains(rf"^[-+]?[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+([{mark}].*|e-2)?$")
     cells = cells.str.replace_all(group, "").zip_with(grouped.fill_null(False), cells)
     if mark == ",":
         cells = cells.str.replace_many([".", ","], ["?", "."])
     return cells.cast(pl.Float64, strict=False).to_numpy(), decimal
+
+
+def _own_mark(cells: Any, hint: str, cell_at: Callable[[int], str]) -> str | None:
+    """The decimal mark that most cells prove. None if none does, and `hint` is enough."""
+    either = {mark: cells.str.contains(_either_way(mark)) for mark in _OTHER}
+    numeric = cells.str.contains(f"^(?:{LOOKS_LIKE.pattern})$")
+    votes = {m: (cells.str.contains(_evidence(m)) & ~either[m] & numeric).sum() for m in _OTHER}
+    if not any(votes.values()):
+        unclear = either[","] | either["."] if hint == "?" else either[","]
+        if hint not in _OTHER and unclear.any():
+            raise ambiguous(cell_at(unclear.arg_true()[0]))
+        return None
+    # One mistyped 1,5 must not make thousands of a whole column such as 1.234.
+    outnumbered = not votes["."] and either["."].sum() > votes[","]
+    if outnumbered and not cells.str.contains(r"\.[0-9]{3}[.,]").any():
+        raise ambiguous(cell_at(either["."].arg_true()[0]))
+    if hint in _OTHER:
+        votes[hint] += either[hint].sum()
+    return "," if votes[","] > votes["."] else "."
+
+
+def _without_units(cells: Any) -> Any:
+    """Only the column's usual sign is dropped: dollars among euros stay a stray cell."""
+    signs = cells.str.extract(f"(%|{_CURRENCY})")
+    if signs.null_count() == len(signs):
+        return cells
+    usual = signs.drop_nulls().mode().min()
+    if usual != "%":
+        return cells.str.replace(rf"\s?[{usual}]\s?", "")
+    all_have_it = signs.null_count() == cells.null_count()
+    return cells.str.replace(r"\s?%$", "e-2") if all_have_it else cells

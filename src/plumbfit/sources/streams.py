@@ -20,6 +20,7 @@ from plumbfit.sources.base import (
     Want,
     describe,
 )
+from plumbfit.sources.columns import without_unused
 from plumbfit.sources.frames import check_length
 from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.text import ColumnReader
@@ -55,7 +56,9 @@ class StreamTable(Table):
     ) -> Iterator[tuple[Batch, Piece]]:
         """One pass."""
         readers = {
-            name: ColumnReader(name, want, self.options, self.typed, self.decimal_hint)
+            name: ColumnReader(
+                name, want, self.options, self.typed, self.decimal_hint, in_pieces=True
+            )
             for name, want in wants.items()
         }
         for name in wants:
@@ -89,12 +92,17 @@ class StreamTable(Table):
         batches = one_pass()
         first, *more = islice(batches, 2)
         if not more:
-            return MemorySource(first.columns, len(first.rows), first.locate)
+            columns = {name: _compact(column) for name, column in first.columns.items()}
+            return MemorySource(columns, len(first.rows), first.locate)
         return StreamSource(first, chain([first, *more], batches), one_pass)
 
 
 def _whole(column: Any) -> Any:
     return column if isinstance(column, Categories) else column[:]
+
+
+def _compact(column: Any) -> Any:
+    return without_unused(column) if isinstance(column, Categories) and column.ordered else column
 
 
 def _from(start: int, locate: Callable[[int], str]) -> Callable[[int], str]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from plumbfit.errors import ArgumentTypeError, OptionError
+from plumbfit.errors import ArgumentTypeError, DataError, OptionError
 from plumbfit.sources.base import Table
 from plumbfit.sources.frames import FrameTable, is_frame, is_lazy
 from plumbfit.sources.options import ReadOptions
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ARCHIVES = re.compile(rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh.1AY&SY|7z\xbc\xaf")
 
 
 def is_file(data: object) -> bool:
@@ -43,12 +45,14 @@ def _open_file(data: Any, options: ReadOptions, named: Collection[str]) -> Table
     from plumbfit.sources.files.file import File
 
     file = File(data)
+    if _ARCHIVES.match(file.start):
+        raise DataError(f"{file.title} is compressed, and not with gzip. Unpack it first.")
     if file.start.startswith(_WORKBOOKS):
         from plumbfit.sources.files.workbook import WorkbookTable
 
         return WorkbookTable(file, options, named)
     if options.sheet is not None:
         raise OptionError(f"{file.title} is not a workbook, so it has no sheets. Leave out sheet.")
-    if scan := columnar.scanner(file):
+    if scan := columnar.scanner(file, options.encoding):
         return columnar.LazyTable(scan, options, file)
     return delimited.DelimitedTable(file, options, named)

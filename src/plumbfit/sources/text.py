@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+import unicodedata
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -39,6 +41,11 @@ def canonical(label: Hashable) -> Hashable:
     return bool(_TRUTH[label.lower()]) if label.lower() in _TRUTH else label
 
 
+def _tidy(label: str) -> str:
+    """An accent is the same whether it is stored with its letter or after it."""
+    return unicodedata.normalize("NFC", label.strip())
+
+
 class ColumnReader:
     """Reads one column, batch after batch, and holds later batches to what earlier ones showed."""
 
@@ -49,11 +56,16 @@ class ColumnReader:
         options: ReadOptions,
         typed: bool = True,
         decimal_hint: str = "",
+        in_pieces: bool = False,
     ) -> None:
         """Where the data are not `typed`, labels that all spell numbers are taken as numbers.
 
-        `decimal_hint` is what the rest of the file suggests; see `numerals.read`.
+        `decimal_hint` is what the rest of the file suggests; see `numerals.read`. A categorical
+        that comes `in_pieces` keeps its unused levels, so that a code means the same in each piece.
         """
+        self._in_pieces = in_pieces
+        self._assumed: str | None = None  # the decimal mark under which numbers have been read
+        self._all_codes: bool | None = None  # the labels so far have two capital letters
         self.name, self._want, self._options, self._typed = name, want, options, typed
         self.kind = "labels" if want is Want.LABELS else None
         self.decimal, self._decimal_hint = options.decimal, decimal_hint
@@ -82,8 +94,10 @@ class ColumnReader:
 
     def _without_sentinels(self, numbers: Any) -> Any:
         """Numbers that `na_values` names, such as -999, made missing."""
-        marks = [canonical(mark) for mark in self._options.na_values or ()]
-        sentinels = [mark for mark in marks if type(mark) in (int, float)]
+        sentinels = []
+        for text in self._options.na_values or ():
+            with contextlib.suppress(ValueError):
+                sentinels.append(float(text.replace(",", ".") if self.mark == "," else text))
         if not sentinels:
             return numbers
         return np.where(np.isin(numbers[:], sentinels), np.nan, numbers[:])
@@ -96,15 +110,15 @@ class ColumnReader:
         as_labels = self.kind == "labels"
         column = read_column(values, f"Column {quoted(self.name)}", as_labels, locate)
         if not isinstance(column, Categories):
-            self.kind = self.kind or "numbers"
+            self.kind, self._assumed = self.kind or "numbers", self.mark or "."
             return self._without_sentinels(column)
         if column.ordered and self._want is not Want.NUMBERS:
-            return without_unused(column)
+            return column if self._in_pieces else without_unused(column)
         column = self._read_text(column, locate)
         return column if isinstance(column, Categories) else self._without_sentinels(column)
 
     def _read_text(self, column: Categories, locate: Callable[[int], str]) -> Any:
-        cells = [label.strip() if isinstance(label, str) else label for label in column.labels]
+        cells = [_tidy(label) if isinstance(label, str) else label for label in column.labels]
 
         def cell_at(index: int) -> str:
             row = int(np.argmax(column.codes == index))
@@ -119,7 +133,7 @@ class ColumnReader:
         if not any(texts):
             return np.full(len(column), np.nan)
         values = self._convert(texts, cell_at)
-        for index in np.flatnonzero(np.isnan(values)):
+        for index in np.flatnonzero(np.isnan(values)).tolist():
             if texts[index] is not None:
                 raise DataError(self._stray(cell_at(index), texts[index]))
         return np.append(values, np.nan)[column.codes]
@@ -153,20 +167,28 @@ class ColumnReader:
             return np.array([_TRUTH.get((text or "").lower(), np.nan) for text in texts])
         if self.kind == "dates":
             values, self._dayfirst = dates.read(texts, self._dayfirst, cell_at)
-        else:
-            values, self.decimal = numerals.read(texts, self.decimal, self._decimal_hint, cell_at)
+            return values
+        values, shown = numerals.read(texts, self.decimal, self._decimal_hint, cell_at)
+        if shown and self._assumed not in (None, "?", shown):
+            index = next((i for i, text in enumerate(texts) if shown in (text or "")), 0)
+            raise DataError(
+                f"{cell_at(index)}, but the rows above were read with the decimal mark "
+                f'"{self._assumed}". Correct the cell, or pass decimal="{shown}".'
+            )
+        self.decimal, self._assumed = shown, shown or self.mark or "."
         return values
 
     def _labels(self, cells: list[Any], cell_at: Callable[[int], str]) -> list[Any]:
         labels = [None if cell in self._marks else cell for cell in cells]
-        if "NA" in cells and "NA" in self._marks and "NA" not in (self._options.na_values or ()):
-            others = [str(label) for label in labels if label is not None]
-            if others and all(map(_CODE.fullmatch, others)):
-                raise DataError(
-                    f"{cell_at(cells.index('NA'))}. Among two-letter codes that could be a code "
-                    'or a missing value. Pass na_values=[""] to keep it as a code, or '
-                    'na_values=["NA"] to read it as missing.'
-                )
+        if any(labels) and self._all_codes is not False:
+            self._all_codes = all(_CODE.fullmatch(str(label)) for label in labels if label)
+        is_open = "NA" in self._marks and "NA" not in (self._options.na_values or ())
+        if self._all_codes and is_open and "NA" in cells:
+            raise DataError(
+                f"{cell_at(cells.index('NA'))}. Among two-letter codes that could be a code "
+                'or a missing value. Pass na_values=[""] to keep it as a code, or '
+                'na_values=["NA"] to read it as missing.'
+            )
         if not self._typed:
             numbers = [
                 canonical(label.replace(",", ".") if label and self.mark == "," else label)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Callable, Iterator, Mapping
 
 import polars as pl
 
 from plumbfit.errors import DataError, printable
+from plumbfit.sources.files.decoding import text_pieces
 from plumbfit.sources.files.file import File
 from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.streams import Piece, StreamTable
@@ -64,7 +66,7 @@ class LazyTable(StreamTable):
         )
 
 
-def scanner(file: File) -> Callable[[], pl.LazyFrame] | None:
+def scanner(file: File, encoding: str | None = None) -> Callable[[], pl.LazyFrame] | None:
     """How to scan a file, going by its first bytes. None if it is in none of these formats."""
     if file.start.startswith(b"PAR1"):
         return lambda: pl.scan_parquet(file.content(), glob=False, hive_partitioning=False)
@@ -74,15 +76,39 @@ def scanner(file: File) -> Callable[[], pl.LazyFrame] | None:
         return lambda: pl.read_ipc_stream(file.content()).lazy()
     opening = b"".join(file.start.translate(None, b"\0\xef\xbb\xbf\xff\xfe").split())
     if opening.startswith((b'{"', b'[{"')):
-        return lambda: _scan_json(file, opening.startswith(b"["))
+        return lambda: _scan_json(file, encoding, opening.startswith(b"["))
     return None
 
 
-def _scan_json(file: File, is_array: bool) -> pl.LazyFrame:
-    from plumbfit.sources.files.decoding import text_pieces
-
+def _scan_json(file: File, encoding: str | None, is_array: bool) -> pl.LazyFrame:
     with file.open() as (stream, _):
-        text = b"".join(text_pieces(stream, None, file.title))
+        text = b"".join(text_pieces(stream, encoding, file.title))
     # A type guessed from the first rows would lose a decimal that comes later.
     read = pl.read_json if is_array else pl.read_ndjson
-    return read(text, infer_schema_length=None).lazy()
+    with contextlib.suppress(pl.exceptions.PolarsError):
+        return read(text, infer_schema_length=None).lazy()
+    # polars refuses NaN as Python writes it and keys of mixed types, and names no line.
+    records = list(_records(text, is_array, file.title))
+    columns = {
+        name: [_cell(record.get(name)) for record in records]
+        for name in dict.fromkeys(name for record in records for name in record)
+    }
+    return pl.LazyFrame(columns, schema=dict.fromkeys(columns, pl.String))
+
+
+def _cell(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
+def _records(text: bytes, is_array: bool, title: str) -> Iterator[dict[str, object]]:
+    for before, part in enumerate([text] if is_array else text.split(b"\n")):
+        try:
+            records = json.loads(part) if is_array else [json.loads(part)] if part.strip() else []
+            if not all(isinstance(record, dict) for record in records):
+                raise json.JSONDecodeError("Expecting an object", "", 0)
+        except json.JSONDecodeError as error:
+            raise DataError(
+                f"Line {before + error.lineno:,} of {title} cannot be read ({error.msg}). "
+                "JSON data must be one whole object on each line, or one array of objects."
+            ) from None
+        yield from records

@@ -64,7 +64,7 @@ def text_pieces(stream: IO[bytes], encoding: str | None, title: str) -> Iterator
     try:
         while piece := _whole_lines(reader):
             quotes = _count_quotes(piece) if quote in piece else 0
-            rest = []
+            rest: list[Any] = []
             while quotes % 2 and len(rest) < _MOST_QUOTED_LINES:  # a cell goes on past the line
                 rest.append(reader.readline())
                 quotes += rest[-1].count(quote)

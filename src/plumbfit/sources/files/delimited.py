@@ -28,7 +28,9 @@ from plumbfit.sources.text import ColumnReader
 from plumbfit.sources.threads import ordered_map
 
 _HEAD_BYTES = 2**20
+_TAIL_BYTES = 2**14
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
+_COMMENT = re.compile(r"# |```|\x1a")  # or a code fence, or the end-of-file mark of DOS
 _PLAIN_NUMBER = re.compile(r"[-+0-9.eE]*")
 
 
@@ -36,10 +38,16 @@ def _lines(data: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="\n")
 
 
-def refuse_totals(last_row: list[Any], above: list[Any], title: str) -> None:
+def is_prose(cells: list[str]) -> bool:
+    """Whether a row could be a note, such as the source under a table."""
+    return len(cells) == 1 and " " in cells[0] and not numerals.LOOKS_LIKE.match(cells[0])
+
+
+def refuse_totals(last_rows: list[list[str]], title: str) -> None:
     """A row of totals under a table would be fitted as if it were data."""
-    first = next((cell for cell in last_row if cell), None)
-    if isinstance(first, str) and _TOTAL.fullmatch(first.strip()) and first not in above:
+    *above, last = [row for row in last_rows if not is_prose(row)] or [[]]
+    first = next((cell for cell in last if cell), "")
+    if _TOTAL.fullmatch(first) and not any(first in row for row in above):
         raise DataError(
             f"{title} ends in a row called {quoted(first)}, which looks like a summary of the "
             "others. Delete it, or rename it if it is data."
@@ -61,6 +69,8 @@ class DelimitedTable(StreamTable):
             if size > _HEAD_BYTES and len(lines) > 10:
                 break
         self.delimiter, found = header.sniff(lines, options, named)
+        if not found.names and '"' in "".join(lines):
+            raise _unsplittable(f"The first row of {self.title}")
         self._header = header.with_given_names(found, options, self.title)
         self._data_start = len("".join(lines[: self._header.line]).encode())
         self.names = self._header.names
@@ -79,14 +89,8 @@ class DelimitedTable(StreamTable):
         places = {name: self.names.index(name) for name in readers}
         # Only the fastest way to read a column is chosen here; its reader still has the last word.
         floats = {
-            places[name]
-            for name, reader in readers.items()
-            if reader.kind is None and reader.mark in ("", ".") and not everything
+            j for name, j in places.items() if not everything and self._is_plain(j, readers[name])
         }
-        floats = {
-            j for j in floats
-            if all(_PLAIN_NUMBER.fullmatch(row[j]) for row in self._header.rows if j < len(row))
-        }  # fmt: skip
         used = list(range(len(self.names))) if everything else sorted(places.values()) or [0]
 
         def parse(item: tuple[int, tuple[bytes, float]]) -> Piece:
@@ -107,11 +111,16 @@ class DelimitedTable(StreamTable):
         yield parse(next(texts))
         yield from ordered_map(parse, texts, ahead=2)
 
+    def _is_plain(self, j: int, reader: ColumnReader) -> bool:
+        if reader.kind is not None or reader.mark not in ("", "."):
+            return False
+        return all(_PLAIN_NUMBER.fullmatch(row[j]) for row in self._header.rows if j < len(row))
+
     def _check_end(self, data: bytes) -> None:
-        tail = data[-4096:].decode(errors="ignore").splitlines()
-        with contextlib.suppress(csv.Error, ValueError):
-            *above, last = (cells for _, cells in header.split_rows(tail, self.delimiter))
-            refuse_totals(last, [cell for row in above for cell in row], self.title)
+        tail = data[-_TAIL_BYTES:].decode(errors="ignore").splitlines()
+        with contextlib.suppress(csv.Error):  # the tail may start inside a quoted cell
+            rows = [cells for _, cells in header.split_rows(tail, self.delimiter)]
+            refuse_totals(rows, self.title)
 
     def _parse_regular(
         self, data: bytes, used: list[int], floats: set[int]
@@ -123,7 +132,8 @@ class DelimitedTable(StreamTable):
         frame = None
         for as_floats in (floats, set()) if floats else (floats,):
             schema = {str(j): pl.Float64 if j in as_floats else pl.String for j in range(width)}
-            with contextlib.suppress(pl.exceptions.PolarsError):
+            # OSError: polars takes text that starts with x^ for a compressed stream.
+            with contextlib.suppress(pl.exceptions.PolarsError, OSError):
                 frame = pl.read_csv(
                     data,
                     has_header=False,
@@ -138,42 +148,37 @@ class DelimitedTable(StreamTable):
         if has_quotes or frame[:, -1].has_nulls():
             is_regular = len(frame) == count_regular_rows(data, delimiter, width)
         else:  # given all columns, polars refuses long rows itself
-            is_regular = len(parsed) == width or count_byte(data, delimiter) == len(frame) * (
-                width - 1
-            )
+            n_cuts = len(frame) * (width - 1)
+            is_regular = len(parsed) == width or count_byte(data, delimiter) == n_cuts
         return {j: frame[str(j)] for j in used} if is_regular else None
 
     def _rows(self, data: bytes, number: int) -> Iterator[header.Row]:
         """The rows of a piece, each as long as the header."""
         width, line = len(self.names), 0
+        waiting: list[header.Row] = []  # prose is a footnote only if no row comes after it
         try:
-            for end, cells in header.split_rows(_lines(data), self.delimiter):
-                line = end
-                if len(cells) != width and _is_note(cells):
+            for line, cells in header.split_rows(_lines(data), self.delimiter):
+                if len(cells) != width and _COMMENT.match(cells[0]):
                     continue
-                shifted = len(cells) < width and self.delimiter.startswith(" ")
-                if shifted or any(cells[width:]):
-                    raise DataError(
-                        f"The header has {count(width, 'cell')}, but {self._line(number, line)} "
-                        f"has {len(cells)}. "
-                        + (
-                            "Write NA for a missing value."
-                            if shifted
-                            else "Put cells that hold the delimiter in quotes, or name the delimiter."
-                        )
-                    )
-                if any(
-                    "\n" in cell and cell.count(self.delimiter) >= width
-                    for cell in cells
-                    if len(cell) > width
-                ):
-                    raise csv.Error
-                yield line, cells + [""] * (width - len(cells))
+                waiting.append((line, cells))
+                if len(cells) == width or not is_prose(cells):
+                    yield from (self._padded(row, number) for row in waiting)
+                    waiting.clear()
         except csv.Error:
-            raise DataError(
-                f"The row after {self._line(number, line)} cannot be split into cells. "
-                "Look there for a quote that is not closed."
-            ) from None
+            raise _unsplittable(f"The row after {self._line(number, line)}") from None
+
+    def _padded(self, row: header.Row, number: int) -> header.Row:
+        (line, cells), width = row, len(self.names)
+        if any(cells[width:]):
+            remedy = "Quote cells that hold the delimiter, or give every column a name."
+        elif len(cells) < width and self.delimiter.startswith(" "):
+            remedy = "Write NA for a missing value."
+        else:
+            return line, cells + [""] * (width - len(cells))
+        raise DataError(
+            f"The header has {count(width, 'cell')}, but {self._line(number, line)} "
+            f"has {len(cells)}. {remedy}"
+        )
 
     def _parse_any(self, data: bytes, used: list[int], number: int) -> dict[int, Any]:
         rows = [[cells[j] for j in used] for _, cells in self._rows(data, number)]
@@ -193,11 +198,11 @@ class DelimitedTable(StreamTable):
         return self._line(number, next(islice(rows, row, None), (row + 1,))[0])
 
 
-def _is_note(cells: list[str]) -> bool:
-    """A comment, or a line of prose such as a source under the table."""
-    if cells[0].startswith("# "):
-        return True
-    return len(cells) == 1 and " " in cells[0] and not numerals.LOOKS_LIKE.match(cells[0])
+def _unsplittable(row: str) -> DataError:
+    return DataError(
+        f"{row} cannot be split into cells. Look there for a quote that is not closed, "
+        f"a stray line break, or a cell of over {csv.field_size_limit():,} characters."
+    )
 
 
 def _may_have_blank(frame: pl.DataFrame) -> bool:

@@ -26,6 +26,8 @@ class File:
             self.title = printable(getattr(source, "name", "The file"))
             self.path = self._spool(source)
         elif isinstance(source, str) and source == "-":
+            if sys.stdin is None:
+                raise DataError("Standard input is closed. Pipe a table to it, or name a file.")
             self.title, self.path = "Standard input", self._spool(sys.stdin.buffer)
         else:
             self.title, self.path = printable(os.fspath(source)[:300]), Path(source)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from plumbfit.errors import DataError, count
 from plumbfit.sources import numerals
@@ -28,8 +31,13 @@ def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         lines, delimiter = (re.sub(r"\s{2,}", "\t", line.strip()) for line in lines), "\t"
     elif delimiter == SPACES:
         lines = (line.strip().replace("\t", " ") for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    lines = list(lines)
+    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+    reader, start = csv.reader(lines, **dialect), 0
     for row in reader:
+        if reader.line_num > start + 1:  # a quote that is not closed would swallow rows
+            next(csv.reader(lines[start : reader.line_num], strict=True, **dialect))
+        start = reader.line_num
         cells = [cell.strip() for cell in row]
         text = "".join(cells)
         if text and not (("---" in text or "===" in text) and _is_rule(cells)):
@@ -58,6 +66,7 @@ def find_header(rows: list[Row], named: Collection[str]) -> Header:
 
     def candidate(index: int) -> Header:
         line, names = rows[index]
+        names = [name if name in named else unicodedata.normalize("NFC", name) for name in names]
         if names[0] == "#" and len(names) == width + 1:  # as numpy.savetxt writes a header
             names = names[1:]
         elif names[0].startswith("#") and names[0] not in named and names[0][1:].strip() in named:
@@ -105,10 +114,9 @@ def sniff(lines: list[str], options: ReadOptions, named: Collection[str]) -> tup
     """The delimiter under which the best header is found, and that header."""
     found = {}
     for delimiter in [options.delimiter] if options.delimiter else _DELIMITERS:
-        try:
-            rows = list(islice(split_rows(lines, delimiter), HEAD_ROWS))
-        except csv.Error:
-            rows = []
+        rows: list[Row] = []
+        with contextlib.suppress(csv.Error):  # reported with its line when the rows are read
+            rows.extend(islice(split_rows(lines, delimiter), HEAD_ROWS))
         found[delimiter] = find_header(rows, named)
     best = max(found, key=lambda delimiter: found[delimiter].score[:-1])
     return best, found[best]
@@ -118,6 +126,8 @@ def decimal_hint(header: Header, delimiter: str) -> str:
     """What the first rows show of the decimal mark; see `numerals.read`."""
     cells = (cell for row in header.rows for cell in row if "," in cell or "." in cell)
     shown = numerals.marks_shown(islice(cells, 2000))
+    if shown == {","} and delimiter == ",":  # "1,5" in quotes may as well be a list
+        return "?"
     if len(shown) == 1:
         return shown.pop()
     return "?" if delimiter == ";" and len(header.names) > 1 else ""
