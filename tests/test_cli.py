@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose
 
 import plumbfit
 from plumbfit.cli import main, output
+from plumbfit.results.scoring import score_file
 from plumbfit.sources.files import decoding
 
 # y = 1 + 2x, plus 3 in town b
@@ -134,11 +135,11 @@ def test_a_log_model_gives_both_scales(run):
     assert_allclose(list(map(float, row)), [1, math.log(6), 6 * 1.25], rtol=1e-13)
 
 
-def test_rows_that_the_fit_does_not_determine_are_flagged(run):
-    plumbfit.fit("y ~ a + b", {"y": [1, 2, 4], "a": [1, 2, 3], "b": [2, 4, 6]}).save("m.json")
-    _, out, err = run("predict", "m.json", "-", stdin="a,b\n4,8\n4,9\n")
-    assert [row[-1] for row in rows_of(out)] == ["undetermined", "false", "true"]
-    assert "1 row" in err
+def test_rows_that_the_fit_does_not_determine_are_flagged():
+    fit = plumbfit.fit("y ~ a + b", {"y": [1, 2, 4], "a": [1, 2, 3], "b": [2, 4, 6]})
+    (note,) = score_file(fit, io.StringIO("a,b\n4,8\n4,9\n"), "out.csv", {})
+    assert pl.read_csv("out.csv")["undetermined"].to_list() == [False, True]
+    assert "1 row" in note
 
 
 def test_a_model_from_named_arrays_scores_a_file(run):
