@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from plumbfit.errors import count
 from plumbfit.kernels.doubled import Array
 from plumbfit.kernels.quantiles import Plan, quantiles
 
@@ -35,6 +36,7 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float)
 
 
+@dataclass(frozen=True)
 class Basis:
     is_exact: ClassVar[bool] = False  # given Doubled values, gives Doubled columns
 
@@ -49,6 +51,10 @@ class Basis:
 
     def learn(self) -> Plan:
         raise NotImplementedError
+
+    def accepts(self, state: Sequence[float]) -> bool:
+        """Whether `columns` can work with a state that was read from a file."""
+        return len(state) == self.state_size and all(map(math.isfinite, state))
 
     def columns(self, x: Any, state: Sequence[float]) -> list[Any]:
         raise NotImplementedError
@@ -81,21 +87,27 @@ def _orthogonal(degree: int) -> Plan:
     Each block is replaced by the Gauss rule that has the same moments up to twice the degree.
     """
 
-    def summarise(x: Array, weights: Array | None) -> tuple[float, Array, Array]:
+    def summarise(x: Array, weights: Array | None) -> tuple[float, Array, Array, Array]:
         weights = np.ones(len(x)) if weights is None else weights
-        origin = float(x[len(x) // 2])
+        origin, distinct = float(x[len(x) // 2]), _some_distinct(x, degree + 1)
         if len(x) <= _RAW_POINTS:
-            return origin, x - origin, weights
-        centres, lengths = _recurrence(x - origin, weights, degree)
+            return origin, x - origin, weights, distinct
+        centres, lengths = _recurrence(x - origin, weights, len(distinct) - 1)
         nodes, vectors = np.linalg.eigh(np.diag(centres) + np.diag(lengths, -1))
-        return origin, nodes, weights.sum() * vectors[0] ** 2
+        return origin, nodes, weights.sum() * vectors[0] ** 2, distinct
 
-    rules = yield summarise
-    origin = rules[0][0]
-    nodes = np.concatenate([nodes + (own - origin) for own, nodes, _ in rules])
-    weights = np.concatenate([weights for *_, weights in rules])
-    centres, lengths = _recurrence(nodes, weights, degree)
+    origins, nodes, shares, distinct = zip(*(yield summarise), strict=True)
+    origin, weights = origins[0], np.concatenate(shares)
+    points = np.concatenate([x + (own - origin) for own, x in zip(origins, nodes, strict=True)])
+    # Rounding in the rules would pass for further points, so those are counted, not inferred.
+    steps = len(_some_distinct(np.concatenate(distinct), degree + 1)) - 1
+    centres, lengths = _recurrence(points, weights, steps)
     return float(weights.sum()), origin, centres[:degree] or centres, lengths
+
+
+def _some_distinct(x: Array, most: int) -> Array:
+    found = np.unique(x[:_RAW_POINTS])
+    return (found if len(found) >= most else np.unique(x))[:most]
 
 
 @dataclass(frozen=True)
@@ -149,9 +161,8 @@ class Poly(Basis):
     def learn(self) -> Plan:
         n, origin, centres, lengths = yield from _orthogonal(self.degree)
         if len(lengths) < self.degree:
-            raise BasisError(
-                f"the column has only {len(lengths) + 1} distinct values. Use a degree below that"
-            )
+            distinct = count(len(lengths) + 1, "distinct value")
+            raise BasisError(f"the column has only {distinct}. Use a degree below that")
         return [origin, 1 / math.sqrt(n), *centres, *lengths]
 
     def columns(self, x: Any, state: Sequence[float]) -> list[Any]:
@@ -220,6 +231,9 @@ class BSpline(Basis):
             )
         return [float(knot) for knot in (low, *inner, high)]
 
+    def accepts(self, state: Sequence[float]) -> bool:
+        return super().accepts(state) and list(state) == sorted(state) and state[0] < state[-1]
+
     def _spline(self, state: Sequence[float]) -> Any:
         from scipy.interpolate import BSpline as Spline
 
@@ -232,10 +246,10 @@ class BSpline(Basis):
 
 def _within(plan: Plan, low: float, high: float) -> Plan:
     """The same plan on the values between two bounds."""
-    results = None
+    results: Any = None
     while True:
         try:
-            summarise = plan.send(results)  # type: ignore[arg-type]
+            summarise = plan.send(results)
         except StopIteration as stop:
             return stop.value
 
@@ -263,6 +277,9 @@ class NaturalSpline(BSpline):
         return 1
 
     def columns(self, x: Any, state: Sequence[float]) -> list[Any]:
+        # A second derivative holds the square of the units, which could overflow.
+        unit = np.ldexp(1.0, -math.frexp(state[-1] - state[0])[1])
+        x, state = x * unit, [knot * unit for knot in state]
         spline, ends = self._spline(state), np.array([state[0], state[-1]])
         straight_at_ends = np.linalg.qr(spline(ends, nu=2).T, mode="complete")[0][:, 2:]
         spline.c = np.ascontiguousarray(spline.c @ straight_at_ends)

@@ -8,11 +8,10 @@ This is the rule of patsy and formulaic.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from itertools import product
 from typing import TypeAlias
 
-from plumbfit.design.formula import Term
-from plumbfit.errors import FormulaError
+from plumbfit.design.formula import MAX_TERMS, Term
+from plumbfit.errors import FormulaError, printable
 
 MAX_FACTORS = 8  # in one term
 
@@ -27,13 +26,30 @@ def code_terms(
     spanned: set[frozenset[Part]] = {frozenset()} if intercept else set()
     coded = []
     for term in terms:
-        if sum(name in factors for name in term) > MAX_FACTORS:
-            raise FormulaError(f"{':'.join(term)} has more than {MAX_FACTORS} factors.")
-        choices = [[(name, True), None] if name in factors else [(name, False)] for name in term]
-        span = [tuple(filter(None, choice)) for choice in product(*choices)]
-        coded.append(_joined([piece for piece in span if frozenset(piece) not in spanned]))
-        spanned.update(map(frozenset, span))
-    return coded
+        whole = tuple((name, name in factors) for name in term)
+        if sum(is_factor for _, is_factor in whole) > MAX_FACTORS:
+            raise FormulaError(
+                f"{printable(':'.join(term))} has more than {MAX_FACTORS} factors. "
+                "Combine some of them into one column."
+            )
+        coded.append(_claim(whole, spanned))
+        if len(spanned) > MAX_TERMS + 1:
+            raise FormulaError(
+                f"The interactions of factors need more than {MAX_TERMS:,} columns. Use fewer."
+            )
+    return list(map(_joined, coded))
+
+
+def _claim(whole: Piece, spanned: set[frozenset[Part]]) -> list[Piece]:
+    """Add to `spanned` the subspaces of a term that it lacks, and give those."""
+    found, waiting = [], [whole]
+    while waiting:
+        piece = waiting.pop()
+        if frozenset(piece) not in spanned:  # else all that lie within it are spanned too
+            spanned.add(frozenset(piece))
+            found.append(piece)
+            waiting += [piece[:j] + piece[j + 1 :] for j, part in enumerate(piece) if part[1]]
+    return sorted(found, key=lambda piece: [part not in piece for part in whole])
 
 
 def _joined(pieces: list[Piece]) -> list[Piece]:

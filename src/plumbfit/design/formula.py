@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeAlias
 
 from plumbfit.design import syntax
-from plumbfit.errors import FormulaError
+from plumbfit.errors import FormulaError, printable
 
 MAX_TERMS = 10_000
 MAX_ORDER = 16  # variables in one interaction
+MAX_PRODUCTS = 100_000  # of terms, formed on the way; most may turn out to be repeats
 
 Term: TypeAlias = tuple[str, ...]  # the labels of the variables that are multiplied
 _Terms: TypeAlias = dict[frozenset[str], Term]  # in order; a:b and b:a are one term
@@ -46,7 +47,7 @@ def named_columns(text: str) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
         found = (syntax.expression(column, text) for column in root.find_data("column"))
         return tuple({syntax.column_name(n): 0 for n in found if isinstance(n, ast.Name)})
 
-    return names(tree.children[0]), names(tree), any(tree.find_data("dot"))
+    return names(tree.children[0]), names(tree), _has_dot(tree)
 
 
 @functools.lru_cache(maxsize=256)
@@ -93,6 +94,19 @@ class _Expander:
     def __init__(self, text: str, others: tuple[str, ...]) -> None:
         self.text, self.others = text, others
         self.variables: dict[str, ast.expr] = {}
+        self.products = 0
+
+    def spend(self, products: int) -> None:
+        self.products += products
+        if self.products > MAX_PRODUCTS:
+            raise FormulaError(
+                f"Expanding the formula takes more than {MAX_PRODUCTS:,} products of terms. "
+                "Use fewer interactions, or pass X and y."
+            )
+
+    def cross(self, left: Collection[Term], right: Collection[Term]) -> Iterable[Term]:
+        self.spend(len(left) * len(right))
+        return (tuple(dict.fromkeys(a + b)) for a in left for b in right)
 
     def fail(self, tree: Any, message: str) -> FormulaError:
         return syntax.error_at(self.text, tree.meta.start_pos, message)
@@ -112,6 +126,8 @@ class _Expander:
                 terms.update({key: term for key, term in found.items() if key not in terms})
                 _check_count(len(terms))
             else:
+                if part.data == "call" and part.children[0] == "offset":
+                    raise self.fail(part, "To subtract an offset, write + offset(-x).")
                 for key in found:
                     terms.pop(key, None)
         return terms
@@ -125,6 +141,7 @@ class _Expander:
             case "power":
                 return self.power(tree)
             case "dot":
+                self.spend(len(self.others))
                 return _unique(self.variable(syntax.column_node(name)) for name in self.others)
             case "number" if tree.children[0] == "1":
                 return _ONE
@@ -150,38 +167,40 @@ class _Expander:
             right = self.terms(part)
             if operator != ":" and _ONE in (terms, right):
                 raise self.fail(tree, f"For arithmetic, write I({self.source(tree)}).")
-            if len(terms) == 1 and terms == right != _ONE:
+            if len(terms) == 1 and terms == right != _ONE and not _has_dot(tree):
                 raise self.fail(tree, _no_square(self.source(part), "2"))
+            self.spend(len(terms) if operator != ":" else 0)  # these are copied
             if operator == "/":
-                outer = tuple(name for term in terms.values() for name in term)
-                terms = _unique(chain(terms.values(), _cross([outer], right.values())))
+                outer = tuple(dict.fromkeys(chain(*terms.values())))
+                terms = _unique(chain(terms.values(), self.cross([outer], right.values())))
             else:
                 singles = [*terms.values(), *right.values()] if operator == "*" else []
-                terms = _unique(chain(singles, _cross(terms.values(), right.values())))
+                terms = _unique(chain(singles, self.cross(terms.values(), right.values())))
         return terms
 
     def power(self, tree: Any) -> _Terms:
         base, number = tree.children
         terms, exponent = self.terms(base), number.children[0]
-        if len(terms) == 1 and base.data != "dot":
+        if len(terms) == 1 and not _has_dot(base):
             raise self.fail(tree, _no_square(self.source(base), exponent))
         if not exponent.isdigit() or not 1 <= float(exponent) <= MAX_ORDER:
             raise self.fail(number, f"This must be a whole number from 1 to {MAX_ORDER}.")
         result = terms
         for _ in range(int(exponent) - 1):
-            result = _unique(_cross(result.values(), terms.values()))
+            result = _unique(self.cross(result.values(), terms.values()))
         return result
 
 
 def _no_square(base: str, exponent: str) -> str:
+    base = printable(base if len(base) < 60 and not set(base) & set("+-*/:") else "x")
     return (
         f"In a formula, {base} crossed with itself is just {base}. "
-        f"For its power, write I({base}**{exponent})."
+        f"For its power, write I({base}**{exponent[:20]})."
     )
 
 
-def _cross(left: Iterable[Term], right: Iterable[Term]) -> Iterable[Term]:
-    return (tuple(dict.fromkeys(a + b)) for a in left for b in right)
+def _has_dot(tree: Any) -> bool:
+    return any(tree.find_data("dot"))
 
 
 def _unique(terms: Iterable[Term]) -> _Terms:

@@ -6,7 +6,7 @@ import ast
 import copy
 import functools
 import operator
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,8 +14,10 @@ import numpy as np
 from plumbfit.design import levels as leveling
 from plumbfit.design import syntax
 from plumbfit.design.base import Design
+from plumbfit.design.calls import Calls
+from plumbfit.design.checking import checked_calls
 from plumbfit.design.coding import code_terms
-from plumbfit.design.expressions import Calls, Evaluator
+from plumbfit.design.expressions import Evaluator
 from plumbfit.design.formula import Formula
 from plumbfit.design.layout import Group, Layout
 from plumbfit.design.levels import UNSEEN, Levels
@@ -24,27 +26,21 @@ from plumbfit.kernels.block import MISSING, NO_COLUMN, Block, Coded
 from plumbfit.kernels.doubled import Array, Doubled, Indices, nearest
 from plumbfit.sources.base import Batch, Categories, Want
 
+__all__ = ["FormulaDesign", "Seen", "checked_calls", "wanted_columns"]
+
 # For each factor, the labels met, with their rank if the user has ordered them.
 Seen: TypeAlias = dict[str, dict[Hashable, int | None]]
-
-
-def checked_calls(formula: Formula, functions: Mapping[str, Callable[..., Any]]) -> Calls:
-    calls = Calls(formula.text, functions)
-    calls.check(formula.response)
-    for node in (*formula.variables.values(), *formula.offsets):
-        calls.check(node, whole_term=True)
-    return calls
 
 
 def wanted_columns(nodes: Sequence[ast.expr]) -> dict[str, Want]:
     """A column that only ever stands alone in C(...) is read as labels."""
     wants: dict[str, Want] = {}
     for node in nodes:
-        is_factor = isinstance(node, ast.Call) and syntax.function_name(node) == "C"
-        if is_factor and isinstance(node.args[0], ast.Name):  # type: ignore[attr-defined]
-            wants.setdefault(syntax.column_name(node.args[0]), Want.LABELS)  # type: ignore[attr-defined]
-        else:
-            wants |= dict.fromkeys(syntax.columns_in(node), Want.ANY)
+        match node:
+            case ast.Call(func=ast.Name(id="C"), args=[ast.Name() as column, *_]):
+                wants.setdefault(syntax.column_name(column), Want.LABELS)
+            case _:
+                wants |= dict.fromkeys(syntax.columns_in(node), Want.ANY)
     return wants
 
 
@@ -216,10 +212,9 @@ class FormulaDesign(Design):
                 continue
             # Going from the leaves up finds the step that left its domain.
             for node in reversed(list(ast.walk(root))):
-                is_step = (
-                    isinstance(node, ast.BinOp | ast.Call) and syntax.function_name(node) != "C"
-                )
-                if is_step and not np.isfinite(evaluator.columns(node)).all():  # type: ignore[arg-type]
+                if not isinstance(node, ast.BinOp | ast.Call) or syntax.function_name(node) == "C":
+                    continue
+                if not np.isfinite(evaluator.columns(node)).all():
                     inputs = [
                         f"{name} is {row[name][0]:g}"
                         for name in dict.fromkeys(syntax.columns_in(node))

@@ -35,7 +35,8 @@ class Layout:
     ) -> None:
         """Without `references`, no level is left out."""
         self.groups: list[Group] = []
-        self.keys: list[Hashable] = []  # of positions 1 on: the same whatever else has been seen
+        # Of positions 1 on: a piece's number and its choices, whatever else has been seen.
+        self.keys: list[tuple[int, tuple[Hashable, ...]]] = []
         self.spans: list[range] = []  # of each term
         self._pieces = [piece for term in terms for piece in term]
         self._suffixes, self._levels, self._references = suffixes, levels, references
@@ -93,5 +94,5 @@ class Layout:
                 name_of(*part, choice)
                 for part, choice in zip(self._pieces[number], reversed(backwards), strict=True)
             )
-            for number, backwards in self.keys  # type: ignore[misc]
+            for number, backwards in self.keys
         ]

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from plumbfit.design.bases import BasisError
-from plumbfit.design.expressions import Calls, Evaluator
+from plumbfit.design.calls import Calls
+from plumbfit.design.expressions import Evaluator
 from plumbfit.design.screening import complete_rows
 from plumbfit.errors import DataError
 from plumbfit.sources.base import Batch, Source
@@ -25,14 +26,15 @@ def learn(
     """
     waiting = [node for node in calls.order if node in calls.own or calls.bases[node].state_size]
     while waiting:
+        unknown = set(waiting)
         ready = {
             calls.label(node): node
             for node in waiting
-            if not any(inner is not node and inner in waiting for inner in ast.walk(node))
+            if not any(inner is not node and inner in unknown for inner in ast.walk(node))
         }
         for label, node in ready.items():
             if node in calls.own:
-                calls.states[label] = [_try_out(calls, node, source)]
+                calls.states[label] = [float(_try_out(calls, node, source))]
         plans = {node: calls.bases[node].learn() for node in ready.values() if node in calls.bases}
         results: dict[ast.Call, Any] = dict.fromkeys(plans)
         while True:
@@ -68,7 +70,9 @@ def _run(
         return found
 
     found = source.reduce(work, operator.iadd, len(steps) + 2, copies=True)
-    results = {node: [summary for owner, summary in found if owner is node] for node in steps}
+    results: dict[ast.Call, list[Any]] = {node: [] for node in steps}
+    for node, summary in found:
+        results[node].append(summary)
     for node, summaries in results.items():
         if not summaries:
             raise DataError(
@@ -81,6 +85,8 @@ def _run(
 def _try_out(calls: Calls, node: ast.Call, source: Source) -> int:
     """The column count of one of the user's functions, or 0 if it gives a plain column."""
     for batch in source.batches(8, copies=True):
+        if not len(batch.rows):
+            continue
         whole = Evaluator(calls, batch.columns).own(node)
         rows = np.flatnonzero(np.isfinite(whole).reshape(len(whole), -1).all(axis=1))
         if not len(rows):

@@ -46,6 +46,11 @@ class Levels:
     def __init__(self, name: str, labels: Sequence[Hashable], reference: Hashable = None) -> None:
         self.name, self.labels = name, labels
         self._index = {label: i for i, label in enumerate(labels)}
+        if np.inf in self._index or -np.inf in self._index:
+            raise DataError(
+                f"{name} has an infinite level. Values must be finite: correct those rows, or "
+                "make them NaN to leave them out."
+            )
         self._spelled: dict[Hashable, int] | None = None
         self.reference = 0 if reference is None else self.find(reference)
         if self.reference == UNSEEN:

@@ -15,12 +15,13 @@ from typing import Any
 from plumbfit.errors import FormulaError, printable
 
 MAX_LENGTH = 200_000
+MAX_TOKENS = 40_000  # names, numbers and symbols; the parser's time goes by these
 MAX_DEPTH = 150
 
 _GRAMMAR = r"""
 formula: either "~" sum
 
-!sum: ("+" | "-")? product (("+" | "-") product)*
+!sum: ("+" | "-")? product (("+" "-"? | "-") product)*
 !?product: interaction (("*" | "/") interaction)*
 ?interaction: power (":" power)*
 ?power: term | term ("**" | "^") number
@@ -80,10 +81,10 @@ def parse(text: str, start: str = "formula") -> Any:
     """The lark tree of a formula or, from `start="either"`, of an expression."""
     import lark
 
-    if len(text) > MAX_LENGTH:
+    if len(text) > MAX_LENGTH or len(re.findall(r"`[^`]*`|\w[\w.]*|\S", text)) > MAX_TOKENS:
         raise FormulaError(
-            f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. "
-            "Write . for all other columns, or pass X and y."
+            f"The formula is too long: the limits are {MAX_LENGTH:,} characters and {MAX_TOKENS:,} "
+            "names and symbols. Write . for all other columns, or pass X and y."
         )
     try:
         tree = _parser().parse(text, start=start)
@@ -113,7 +114,9 @@ def _explain(text: str, position: int, start: str) -> str:
         return f"This {found} is not closed."
     if found == "~":
         return "A formula has one ~, with the response before it, as in y ~ a + b."
-    if found in "<>=%&":
+    if found == ",":
+        return "A comma is not expected here. A list takes square brackets, as in knots=[1, 2]."
+    if found in "<>=%&|":
         return f"{found} is not expected here. Arithmetic and comparisons go inside I(...)."
     return (
         f"{found!r} is not expected here. Join terms with +, and put a column name that has "
@@ -156,9 +159,11 @@ def _convert(tree: Any, text: str) -> ast.expr:
     call = ast.Call(ast.Name(str(parts[0])), [], [])
     for part in parts[1:]:
         if part.data == "keyword":
-            call.keywords.append(
-                ast.keyword(str(part.children[0]), expression(part.children[1], text))
-            )
+            name, place = str(part.children[0]), part.meta.start_pos
+            if any(keyword.arg == name for keyword in call.keywords):
+                raise error_at(text, place, f"{name} is given twice.")
+            value = expression(part.children[1], text)
+            call.keywords.append(ast.keyword(name, value, col_offset=place))
         elif call.keywords:
             raise error_at(text, part.meta.start_pos, "Arguments without a name must come first.")
         else:
@@ -186,9 +191,18 @@ def label(node: ast.expr) -> str:
     return column_name(node) if isinstance(node, ast.Name) else ast.unparse(node)
 
 
+def text_of(node: ast.AST) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def operands(node: ast.AST) -> list[ast.expr]:
+    """The expressions directly inside one. A function's name is not among them."""
+    if isinstance(node, ast.Call):
+        return [*node.args, *(keyword.value for keyword in node.keywords)]
+    return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+
+
 def columns_in(node: ast.AST) -> list[str]:
     if isinstance(node, ast.Name):
         return [column_name(node)]
-    is_call = isinstance(node, ast.Call)
-    children = [*node.args, *node.keywords] if is_call else ast.iter_child_nodes(node)  # type: ignore[attr-defined]
-    return [name for child in children for name in columns_in(child)]
+    return [name for child in operands(node) for name in columns_in(child)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+import operator
 
 import numpy as np
 
@@ -31,25 +32,24 @@ def original_name(design: Design) -> str | None:
     """What the response is called in its original units, if predictions can be brought there."""
     if not isinstance(design, FormulaDesign) or isinstance(design.formula.response, ast.Name):
         return design.response
-    return syntax.label(design.formula.response.args[0]) if logarithm(design) else None  # type: ignore[attr-defined]
+    return syntax.label(syntax.operands(design.formula.response)[0]) if logarithm(design) else None
 
 
 def smearing_factor(problem: Problem, residual: Combination, log: str) -> float:
     """The weighted mean of the residuals, each raised back to the original units. One pass."""
 
-    def work(batch: Batch) -> Array:
+    def work(batch: Batch) -> list[tuple[float, float, float]]:
         block = problem.block(batch, residual.exact)
         residuals = residual(block)
         rows = block.usable(residuals[None])
-        weights = (
-            np.ones(rows.sum()) if block.weights is None else block.weights[rows].astype(float)
-        )
-        return np.array(
-            [(np.exp(residuals[rows] * _LOG_OF_BASE[log]) * weights).sum(), weights.sum()]
-        )
+        weights = np.ones(block.n_rows) if block.weights is None else block.weights.astype(float)
+        unit = weights[rows].max(initial=0.0)  # sums of the weights themselves may overflow
+        shares = weights[rows] / unit
+        return [(unit, (np.exp(residuals[rows] * _LOG_OF_BASE[log]) * shares).sum(), shares.sum())]
 
-    total, weight = problem.reduce(work, np.add, copies=True)
-    return float(total / weight)
+    units, totals, weights = np.array(problem.reduce(work, operator.iadd, copies=True)).T
+    units /= units.max()
+    return math.fsum(totals * units) / math.fsum(weights * units)
 
 
 def undo(log: str, values: Array, factor: float = 1.0) -> Array:

@@ -25,7 +25,7 @@ _ARRAYS: dict[Any, tuple[type, set[type]]] = {
 
 
 class Malformed(ValueError):
-    pass
+    """Its text is the place in the file."""
 
 
 def encode(value: Any) -> Any:
@@ -63,24 +63,25 @@ def decode(kind: Any, value: Any, place: str) -> Any:
             except Malformed as error:
                 failure = failure or error
         raise failure or Malformed(place)
-    if dataclasses.is_dataclass(kind) and isinstance(value, dict):
+    if hasattr(kind, "__dataclass_fields__") and isinstance(value, dict):
         hints = typing.get_type_hints(kind)
         if set(value) == set(hints):
-            return kind(**{k: decode(hints[k], v, f"{place}.{k}") for k, v in value.items()})  # type: ignore[operator]
+            return kind(**{k: decode(hints[k], v, f"{place}.{k}") for k, v in value.items()})
     elif origin is list and isinstance(value, list):
         return [decode(arguments[0], item, place) for item in value]
     elif origin in (dict, Mapping) and isinstance(value, dict):
         return {key: decode(arguments[1], item, place) for key, item in value.items()}
     elif kind is float and (type(value) is int or (type(value) is str and value in _WORDS)):
         return _WORDS[value] if isinstance(value, str) else float(value)
-    elif type(value) is kind:
+    elif type(value) is kind or (kind is Any and type(value) in (str, bool, int, float)):
         return value
     raise Malformed(place)
 
 
 def _array(kind: Any, value: Any, place: str) -> Any:
     dtype, allowed = _ARRAYS[kind]
-    if kind is Array and isinstance(value, dict) and set(value) == {"columns", "rows"}:
+    is_real = dtype is np.float64
+    if is_real and isinstance(value, dict) and set(value) == {"columns", "rows"}:
         rows, width = (
             decode(list[Array], value["rows"], place),
             decode(int, value["columns"], place),
@@ -95,5 +96,7 @@ def _array(kind: Any, value: Any, place: str) -> Any:
     if not isinstance(value, list):
         raise Malformed(place)
     if not set(map(type, value)) <= allowed:
-        value = decode(list[float] if kind is Array else None, value, place)
+        if not is_real:
+            raise Malformed(place)
+        value = decode(list[float], value, place)
     return np.array(value, dtype=dtype)

@@ -15,8 +15,17 @@ import numpy as np
 from plumbfit.design import formula as formulas
 from plumbfit.design import syntax
 from plumbfit.design.base import Design, MatrixDesign
-from plumbfit.design.formula_design import FormulaDesign, checked_calls
-from plumbfit.errors import MissingFileError, ModelFileError, PlumbfitError, listing, printable
+from plumbfit.design.checking import checked_calls
+from plumbfit.design.formula_design import FormulaDesign
+from plumbfit.design.layout import MAX_COLUMNS
+from plumbfit.errors import (
+    ArgumentTypeError,
+    MissingFileError,
+    ModelFileError,
+    PlumbfitError,
+    listing,
+    printable,
+)
 from plumbfit.kernels.doubled import Doubled
 from plumbfit.results.atomic import replacing
 from plumbfit.results.codec import Malformed, decode, encode
@@ -44,7 +53,7 @@ class _SavedFormula:
     functions: list[str]
     label_columns: list[str]
     learned: dict[str, list[float]]
-    levels: dict[str, list[str | bool | int | float]]
+    levels: dict[str, list[Any]]  # text, bools or numbers
 
 
 def _describe(design: Design) -> _SavedMatrix | _SavedFormula:
@@ -59,7 +68,7 @@ def _describe(design: Design) -> _SavedMatrix | _SavedFormula:
         sorted({syntax.function_name(node) or "" for node in design.calls.own}),
         design.label_columns,
         design.calls.states,
-        {name: list(levels.labels) for name, levels in design.levels.items()},  # type: ignore[arg-type]
+        {name: list(levels.labels) for name, levels in design.levels.items()},
     )
 
 
@@ -72,11 +81,24 @@ def _rebuild(saved: _SavedMatrix | _SavedFormula, functions: Functions) -> Desig
     calls = checked_calls(formula, {name: functions[name] for name in saved.functions})
     calls.states = saved.learned
     for node in calls.order:
-        size = calls.bases[node].state_size if node in calls.bases else 1
-        if len(calls.states.get(calls.label(node), ())) != size:
+        state = calls.states.get(calls.label(node), [])
+        if not (calls.bases[node].accepts(state) if node in calls.bases else _is_width(state)):
             raise Malformed("design.learned")
     design = FormulaDesign(formula, calls, saved.label_columns, saved.intercept)
+    if not all(0 < len(set(labels)) == len(labels) for labels in saved.levels.values()):
+        raise Malformed("design.levels")
     return design.with_levels(saved.levels)
+
+
+def _is_width(state: list[float]) -> bool:
+    return len(state) == 1 and state[0] in range(MAX_COLUMNS + 1)
+
+
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(
+            f"A model file needs a path, such as 'model.json', not {type(path).__name__}."
+        )
 
 
 def _checksum(content: Mapping[str, Any]) -> str:
@@ -85,6 +107,7 @@ def _checksum(content: Mapping[str, Any]) -> str:
 
 
 def save(record: Record, path: str | os.PathLike[str]) -> None:
+    _check_path(path)
     design = record.design
     content = {
         "format": FORMAT,
@@ -138,6 +161,7 @@ def _damaged(title: str, reason: str) -> ModelFileError:
 
 
 def load(path: str | os.PathLike[str], functions: Functions) -> Record:
+    _check_path(path)
     title = printable(path)
     content = _read(path, title)
     try:
@@ -167,28 +191,22 @@ def _check_shapes(record: Record, names: Any) -> None:
     dependence, extent = solution.dependence, solution.extent
     if not isinstance(names, list) or len(names) != width - 1 or names != record.design.names:
         raise Malformed("names")
-    sized: list[tuple[Any, tuple[int, ...]]] = [
-        *(
-            (a, (width,))
-            for a in (
-                solution.residual.shift,
-                solution.residual.coef,
-                extent.minimum,
-                extent.maximum,
-            )
-        ),
-        *((a, (width - 1,)) for a in (solution.coef, solution.unit_stderr)),
-    ]
+    by_position = (solution.residual.shift, solution.residual.coef, extent.minimum, extent.maximum)
+    sized: list[tuple[Any, tuple[int, ...]]] = [(a, (width,)) for a in by_position]
+    sized += [(a, (width - 1,)) for a in (solution.coef, solution.unit_stderr)]
     if solution.root is not None:
         sized.append((solution.root, (len(Doubled.of(solution.root).hi), width - 1)))
     if dependence is not None:
         vectors = [a for probe in dependence.probes for a in (probe.shift, probe.coef)]
         sized += [(a, (width - 1,)) for a in (dependence.undetermined, *vectors)]
-        if not all(len(g) and 0 <= g.min() <= g.max() < width - 1 for g in dependence.groups):
+        inside = [len(g) and 0 <= g.min() <= g.max() < width - 1 for g in dependence.groups]
+        if not (dependence.probes and inside and all(inside)):
             raise Malformed("solution.dependence")
     for array, shape in sized:
         parts = (array.hi, array.lo) if isinstance(array, Doubled) else (array,)
         if any(np.shape(part) != shape for part in parts):
             raise Malformed("the size of an array")
-    if not 0 <= solution.rank <= min(extent.n_rows, width - 1) or extent.n_rows < 1:
+    if not 0 <= solution.rank <= min(extent.n_rows, width - 1) or not 0 < extent.n_rows < 2**63:
         raise Malformed("solution.rank")
+    if solution.residual_norm < 0:
+        raise Malformed("solution.residual_norm")

@@ -10,12 +10,15 @@ import numpy as np
 from plumbfit.design.screening import screen
 from plumbfit.errors import OptionError, UndeterminedWarning, count, listing
 from plumbfit.inference import smearing
-from plumbfit.kernels.block import Combination
-from plumbfit.kernels.doubled import Array, Indices
+from plumbfit.kernels.block import Block, Combination
+from plumbfit.kernels.doubled import Array, Indices, Mask
 from plumbfit.kernels.moments import NO_ROWS
 from plumbfit.results.record import Record
+from plumbfit.solvers.solution import Extent
 from plumbfit.sources.arrays import joined
 from plumbfit.sources.base import Batch, Source
+
+_LEAST_SPAN = 1e-8  # relative: a column that varies only by its rounding has no range to speak of
 
 
 @dataclass(slots=True)
@@ -43,8 +46,31 @@ def on_batch(record: Record, line: Combination, batch: Batch, out: Array | None 
     dependence = record.solution.dependence
     if dependence is None or is_residual:
         return Values(values, NO_ROWS)
-    beyond = [np.abs(probe(block)) > 1 for probe in dependence.probes]
-    return Values(values, np.flatnonzero(np.any(beyond, axis=0)))
+    misses = np.max([np.abs(probe(block)) for probe in dependence.probes], axis=0)
+    rows = np.flatnonzero((misses > 1) & ~np.isnan(values))
+    if len(rows):
+        related = np.zeros(block.width, dtype=np.bool_)
+        related[np.concatenate(dependence.groups)] = True
+        rows = rows[misses[rows] > _reach(block.take(rows), record.solution.extent, related)]
+    return Values(values, rows)
+
+
+def _reach(block: Block, extent: Extent, related: Mask) -> Array:
+    """How many times the fit's range each row lies beyond it, in the `related` columns.
+
+    The rounding of a relation between columns grows by as much.
+    """
+    low, high = extent.minimum[:-1], extent.maximum[:-1]
+    spans = np.maximum(high - low, _LEAST_SPAN * np.abs(high))
+    spans = np.where(related & (high > low), spans, np.inf)
+    at = block.dense_positions
+    distances = np.abs(block.dense_columns()[1:].T - low[at]) / spans[at]
+    reach = distances.max(axis=1, initial=0.0)
+    for coded in block.coded:
+        if coded.values is not None:
+            at = np.maximum(coded.positions, 0)
+            reach = np.maximum(reach, np.abs(coded.values - low[at]) / spans[at])
+    return reach
 
 
 def on_source(record: Record, line: Combination, source: Source) -> Array:
