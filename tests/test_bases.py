@@ -93,18 +93,27 @@ def test_bases_are_those_of_r_inside_and_beyond_the_data(term, origin):
         ("-b^2 + 2**-a", -(b**2) + 2.0**-a),
         ("a**-3 + a**0.5 + b**0", a**-3 + a**0.5 + 1),
         ("b // 2 + b % 2", b // 2 + b % 2),
-        ("(a > 3) + (a >= 3) + (b < 0.5) + (b <= 0.5)", 1.0 * (a > 3) + (a >= 3) + (b < 0.5) + (b <= 0.5)),
+        (
+            "(a > 3) + (a >= 3) + (b < 0.5) + (b <= 0.5)",
+            1.0 * (a > 3) + (a >= 3) + (b < 0.5) + (b <= 0.5),
+        ),
         ("a > 3 & b < 1 | a == 1", (a > 3) & (b < 1) | (a == 1)),
         ("(g == 'b') - ('c' != g)", 1.0 * (g == "b") - (g != "c")),
         ("g == 1", 0 * a),
         ("code == '001'", i % 3 == 1),
         ("a == '2'", a == 2),
-        ("log(a) + log2(a)*log10(a) - np.log1p(a)", np.log(a) + np.log2(a) * np.log10(a) - np.log1p(a)),
-        ("exp(b) + sqrt(abs(b)) + sin(a)*cos(b)", np.exp(b) + abs(b) ** 0.5 + np.sin(a) * np.cos(b)),
+        (
+            "log(a) + log2(a)*log10(a) - np.log1p(a)",
+            np.log(a) + np.log2(a) * np.log10(a) - np.log1p(a),
+        ),
+        (
+            "exp(b) + sqrt(abs(b)) + sin(a)*cos(b)",
+            np.exp(b) + abs(b) ** 0.5 + np.sin(a) * np.cos(b),
+        ),
         ("scale(log(a))", (np.log(a) - np.log(a).mean()) / np.log(a).std(ddof=1)),
         ("center(center(a)**2)", (a - 10.5) ** 2 - a.var()),
     ],
-)  # fmt: skip
+)
 def test_expressions_have_their_usual_values(expression, expected):
     assert_allclose(values(expression), expected, atol=1e-12)
 

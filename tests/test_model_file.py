@@ -101,7 +101,7 @@ def test_the_file_holds_no_rows(path):
 
 def test_load_asks_for_own_functions(path):
     fitted("dependent")[0].save(path)
-    with pytest.raises(ModelFileError, match='functions={"f"'):
+    with pytest.raises(ModelFileError, match=r'functions=\{"f"'):
         plumbfit.load(path)
 
 

@@ -63,7 +63,8 @@ class Basis:
 def _recurrence(x: Array, weights: Array, steps: int) -> tuple[list[float], list[float]]:
     """The three-term recurrence of the polynomials orthonormal on these points (Lanczos)."""
     vectors = [np.sqrt(weights / weights.sum())]
-    centres, lengths = [], []
+    centres: list[float] = []
+    lengths: list[float] = []
     floor = 1e-13 * np.abs(x).max()
     while True:
         following = x * vectors[-1]

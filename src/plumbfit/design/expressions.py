@@ -170,7 +170,7 @@ class Evaluator:
         constants = self.calls.constants
         values = [constants[n] if n in constants else self.plain(n) for n in syntax.operands(node)]
         arrays = [value for value in values if isinstance(value, np.ndarray)]
-        rows = np.isfinite(arrays).all(axis=0)
+        rows = np.logical_and.reduce(np.isfinite(arrays))
         values = [value[rows] if isinstance(value, np.ndarray) else value for value in values]
         named = {
             k.arg or "": v for k, v in zip(node.keywords, values[len(node.args) :], strict=True)

@@ -38,7 +38,7 @@ def in_order(found: dict[Hashable, int | None]) -> list[Hashable]:
         return sorted(levels, key=lambda level: found[level] or 0)
     kinds = set(map(type, levels))
     if kinds == {int, float}:
-        return sorted(map(float, levels))
+        levels = list(map(float, levels))
     return sorted(levels, key=str if str in kinds else None)
 
 
