@@ -70,7 +70,7 @@ def least_norm(X, y, intercept=True):
 
 
 def hard_problem(seed, n=None, most_condition=9):
-    """A design of known condition, with columns in unequal units, offsets, and noise of any size."""
+    """A design of known condition, with unequal units, offsets, and noise of any size."""
     rng = np.random.default_rng(seed)
     n, p = n or int(rng.integers(15, 200)), int(rng.integers(1, 9))
     left = np.linalg.qr(rng.standard_normal((n, p)))[0] * math.sqrt(n)

@@ -8,12 +8,14 @@ import numpy as np
 from scipy import linalg
 
 from plumbfit.errors import SolverError
-from plumbfit.kernels.doubled import EPS, Array
-from plumbfit.solvers.dependence import N_PROBES
-from plumbfit.solvers.factor import RANK_TOLERANCE, amplification, plain_factor
-from plumbfit.solvers.solution import norm
+from plumbfit.kernels.doubled import EPS, Array, Doubled
+from plumbfit.solvers.dependence import N_PROBES, least_norm, relations
+from plumbfit.solvers.factor import RANK_TOLERANCE, amplification, exact_factor, plain_factor
+from plumbfit.solvers.solution import column_norms, norm
 from plumbfit.solvers.whole import Answer, Whole
 
+MOST_EXACT_COLUMNS = 1500  # whose moments are still small when rows are fewer
+_MOST_SPREAD = 250  # powers of two between columns, for moments that neither overflow nor vanish
 _MOST_ROW_AMPLIFICATION = 1e6  # one correction then leaves 12 digits
 
 
@@ -110,9 +112,32 @@ def pseudo_inverse(matrix: Array) -> Array:
     if not matrix.size:
         return np.zeros(matrix.shape[::-1])
     sizes = np.abs(matrix).max(axis=0)
+    if sizes.max() > 2.0**1000:  # the lengths would overflow
+        return pseudo_inverse(matrix / 2**24) / 2**24
     lengths = sizes * np.linalg.norm(matrix / np.where(sizes > 0, sizes, 1.0), axis=0)
     spectrum = Spectrum(matrix.T, lengths, RANK_TOLERANCE * lengths, len(matrix))
-    return spectrum.shortest(spectrum.root).T @ spectrum.u
+    root = spectrum.shortest(spectrum.root)
+    if spectrum.rank and spectrum.is_open.any() and len(lengths) <= MOST_EXACT_COLUMNS:
+        # Where columns in unequal units depend on each other, float64 can lose every digit.
+        nudged = spectrum.shortest(spectrum.root, EPS * spectrum.condition)
+        is_sensitive = (
+            np.abs((nudged - root) * lengths).max() > 1e-12 * np.abs(root * lengths).max()
+        )
+        if is_sensitive and lengths.max() < 2.0**_MOST_SPREAD * lengths[lengths > 0].min():
+            unit = np.ldexp(1.0, -np.frexp(lengths.max())[1])
+            return _exact_pseudo_inverse(matrix * unit, lengths * unit) * unit
+    return root.T @ spectrum.u
+
+
+def _exact_pseudo_inverse(matrix: Array, lengths: Array) -> Array:
+    """From double-double moments, as `fit` does, with an empty column for the intercept."""
+    columns, lengths = Doubled.of(np.insert(matrix, 0, 0.0, axis=1)), np.append(0.0, lengths)
+    factor = exact_factor(columns.T @ columns, lengths, RANK_TOLERANCE * lengths, 1)
+    inverse = columns @ factor.root.T @ factor.root
+    if factor.null is not None:
+        relations(factor, np.zeros(len(lengths)), column_norms(factor.root.hi), lengths, lengths)
+        inverse = least_norm(inverse, factor)
+    return inverse.hi.T[1:].copy()
 
 
 def by_svd(whole: Whole, collinear: str) -> Answer:
@@ -122,11 +147,7 @@ def by_svd(whole: Whole, collinear: str) -> Answer:
     spectrum = Spectrum(xy[:-1], whole.lengths, whole.noise, n - whole.intercept)
     effects, root = spectrum.u @ xy[-1], spectrum.root
     slopes, residual = effects @ root, norm(xy[-1] - effects @ spectrum.u)
-    answer = Answer(slopes, spectrum.rank, residual, spectrum.condition)
-    if p <= n:
-        answer.root = root
-    else:
-        answer.variances = np.einsum("ij,ij->j", root, root)
+    answer = Answer(slopes, spectrum.rank, residual, spectrum.condition, root)
     if spectrum.rank == p:
         return answer
     answer.null, answer.undetermined = spectrum.null, np.flatnonzero(spectrum.is_open)
@@ -154,7 +175,8 @@ def _shortest(matrix: Array, targets: Array) -> Array:
 
 def _drop_later(answer: Answer, v: Array, targets: Array, values: Array, scale: Array) -> None:
     """Keep each column that adds a direction to the earlier ones; `v` has their coordinates."""
-    basis, kept = np.zeros((answer.rank, answer.rank)), []  # type: ignore[var-annotated]
+    basis = np.zeros((answer.rank, answer.rank))
+    kept: list[int] = []
     tolerance = min(1e-4, 1e3 * EPS * answer.condition)
     for j, row in enumerate(v):
         if len(kept) == answer.rank:
@@ -167,7 +189,7 @@ def _drop_later(answer: Answer, v: Array, targets: Array, values: Array, scale: 
     inverse = np.linalg.pinv(v[kept], rtol=0)
     answer.slopes[:] = 0.0
     answer.slopes[kept] = targets @ inverse / scale[kept]
-    answer.root, answer.variances = np.zeros((answer.rank, len(v))), None
+    answer.root = np.zeros((answer.rank, len(v)))
     answer.root[:, kept] = inverse / values[:, None] / scale[kept]
     answer.dropped = np.setdiff1d(np.arange(len(v)), kept)
     answer.condition *= max(1.0, float(np.linalg.norm(inverse, 2))) if kept else 1.0

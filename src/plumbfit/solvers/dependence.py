@@ -21,28 +21,16 @@ def resolve(solution: Solution, factor: Factor, lengths: Array, raw: Array, coll
 
     `lengths` and `raw` are those of the columns after and before their shift.
     """
-    assert factor.null is not None and factor.kept is not None
-    null, shift = factor.null, solution.residual.shift[:-1]
-    own = np.flatnonzero(~factor.kept)[-len(null.hi) :]
-    noise = RANK_TOLERANCE * np.abs(null.hi) @ raw
-
-    # A coefficient takes part in a relation if rounding noise cannot explain its multiplier.
-    multipliers = np.abs(null.hi)
-    multipliers[:, 0] = np.abs((null[:, 0] - null @ shift).hi)
-    involved = (multipliers > noise[:, None] * solution.unit_stderr) & factor.kept
-    involved[np.arange(len(own)), own] = True
-    # The rest are set to zero, or a column in tiny units would turn noise into a large share.
-    negligible = ~involved & (np.abs(null.hi) * lengths <= noise[:, None])
-    negligible[:, 0] = False
-    null[negligible] = Doubled.zeros(1)
-
+    assert factor.null is not None
+    null, own, shift = factor.null, _dependent(factor), solution.residual.shift[:-1]
+    involved = relations(factor, shift, solution.unit_stderr, lengths, raw)
     undetermined = involved.any(axis=0)
     if collinear == "drop":
         solution.coef[own] = np.nan
         undetermined = np.zeros_like(undetermined)
         undetermined[own] = True
     else:
-        shifted = _least_norm(-solution.residual.coef[:-1], null.copy(), own)
+        shifted = least_norm(-solution.residual.coef[:-1], factor)
         solution.residual.coef[:-1] = -shifted
         solution.coef = shifted.hi.copy()
         solution.coef[0] = (shifted[0] + solution.residual.shift[-1] - shifted @ shift).hi
@@ -53,15 +41,37 @@ def resolve(solution: Solution, factor: Factor, lengths: Array, raw: Array, coll
     solution.dependence = Dependence(_linked(involved), undetermined, found)
 
 
-def _least_norm(coef: Doubled, null: Doubled, own: Indices) -> Doubled:
-    """Add the combination of null vectors that makes the slopes shortest.
+def _dependent(factor: Factor) -> Indices:
+    """Null vector i has 1 at the i-th of these positions, where all the others have 0."""
+    assert factor.null is not None and factor.kept is not None
+    return np.flatnonzero(~factor.kept)[-len(factor.null.hi) :]
 
-    Null vector i has 1 at `own[i]`, where all the others have 0.
-    """
+
+def relations(factor: Factor, shift: Array, unit_stderr: Array, lengths: Array, raw: Array) -> Mask:
+    """For each null vector, the positions that take part. Clears the noise from the others."""
+    assert factor.null is not None and factor.kept is not None
+    null, own = factor.null, _dependent(factor)
+    noise = RANK_TOLERANCE * np.abs(null.hi) @ raw
+
+    # A coefficient takes part in a relation if rounding noise cannot explain its multiplier.
+    multipliers = np.abs(null.hi)
+    multipliers[:, 0] = np.abs((null[:, 0] - null @ shift).hi)
+    involved = (multipliers > noise[:, None] * unit_stderr) & factor.kept
+    involved[np.arange(len(own)), own] = True
+    # The rest are set to zero, or a column in tiny units would turn noise into a large share.
+    negligible = ~involved & (np.abs(null.hi) * lengths <= noise[:, None])
+    negligible[:, 0] = False
+    null[negligible] = Doubled.zeros(1)
+    return involved
+
+
+def least_norm(coef: Doubled, factor: Factor) -> Doubled:
+    """To `coef`, or to each of its rows, add the null vector that makes the slopes shortest."""
     from plumbfit.kernels.compiled.algebra import inverse_cholesky
 
+    assert factor.null is not None
+    null, own = factor.null.copy(), _dependent(factor)
     # Exchanging columns keeps the multipliers small, and so the equations below well conditioned.
-    own = own.copy()
     while True:
         sizes = np.abs(null.hi[:, 1:])
         row, column = np.unravel_index(np.argmax(sizes), sizes.shape)
@@ -72,19 +82,19 @@ def _least_norm(coef: Doubled, null: Doubled, own: Indices) -> Doubled:
         rows = np.flatnonzero(null.hi[:, own[row]])
         null[rows] = null[rows] - null[rows, own[row]][:, None] * pivot
         null[row] = pivot
-    coef = coef - coef[own] @ null
+    coef = coef - coef[..., own] @ null
     others = np.setdiff1d(np.flatnonzero(null.hi.any(axis=0)), np.append(own, 0))
     ties = null[:, others]
 
     def solve(gram: Doubled, right: Doubled) -> Doubled:
         size = len(gram.hi)
         root, _ = inverse_cholesky(gram + np.eye(size), np.zeros(size))
-        return (root @ right) @ root
+        return right @ root.T @ root
 
     if len(own) <= len(others):
-        amounts = solve(ties @ ties.T, ties @ coef[others])
+        amounts = solve(ties @ ties.T, coef[..., others] @ ties.T)
     else:
-        amounts = ties @ solve(ties.T @ ties, coef[others])
+        amounts = solve(ties.T @ ties, coef[..., others]) @ ties.T
     return coef - amounts @ null
 
 

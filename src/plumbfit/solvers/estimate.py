@@ -29,6 +29,7 @@ from plumbfit.solvers.units import check_units
 _SUMMED_ROWS = 4096  # the kernels add at most this many rows in float64
 MOST_OFFSET = 32  # a computed column this much larger than its spread needs its low-order part
 MOST_CANCELLATION = 100  # in a float64 sum that is to keep 14 digits
+MOST_ROUNDING = 1024 * EPS  # of the response: a longer residual is never called rounding
 
 
 @dataclass(slots=True)
@@ -44,7 +45,17 @@ class Columns:
 
 
 class Estimate:
-    """The coefficients that one pass gives, and bounds on their errors."""
+    """The coefficients that one pass gives, and bounds on their errors.
+
+    Attributes:
+        coef: Of the user's columns. `shifted + low` are those of the shifted columns.
+        effects: The fitted values in an orthonormal basis, the intercept's direction first.
+        size: The length of the coefficients, each times the length of its shifted column.
+        coef_error: The relative error behind `digits`.
+        stop_error: The same, but stricter with an intercept that is small beside the slopes.
+        sum_error: The relative error of `residual_norm`.
+        cancellation: How many times larger than the residuals the terms that form them are.
+    """
 
     __slots__ = (
         "cancellation", "coef", "coef_error", "effects", "is_exact_fit", "low", "residual_norm",
@@ -52,69 +63,84 @@ class Estimate:
     )  # fmt: skip
 
     def __init__(self, columns: Columns, found: Moments, recipe: Recipe) -> None:
-        factor, shift, lengths = columns.factor, found.shift, columns.lengths[:-1]
-        root, exact = factor.root, recipe.precision == Precision.EXACT
+        factor, n_rows = columns.factor, found.n_rows
+        step_size, rss = self._solve(columns, found, recipe)
+
+        # Errors in the fitted values come from solving, and from forming the residuals.
+        squares, spread = found.products.hi.item(-1), math.sqrt(factor.amplification)
+        summed = math.sqrt(squares * min(1, _SUMMED_ROWS / n_rows))
+        solving = factor.roundoff * spread * (step_size + summed)
+        forming = self._forming_error(columns, found.shift, recipe) / n_rows**0.25
+        rss_error = factor.roundoff * (step_size**2 + squares * spread)
+        rss_error += forming * (2 * math.sqrt(rss) + forming)
+
+        scale = self.size + math.sqrt(squares)
+        offset = abs(found.shift.item(-1)) * columns.lengths.item(0)
+        # Only float64 without a guess adds the response's shift to the intercept inexactly.
+        is_rounded = recipe.guess is None and recipe.precision != Precision.EXACT
+        self._judge_coef(columns, solving + forming, EPS * offset * is_rounded, scale, rss)
+        self._judge_residuals(columns, rss, rss_error, scale + offset)
+
+    def _solve(self, columns: Columns, found: Moments, recipe: Recipe) -> tuple[float, float]:
+        """Step from the guess to the solution. Gives the step's size and the sum of squares."""
+        root, lengths = columns.factor.root, columns.lengths[:-1]
+        exact = recipe.precision == Precision.EXACT
         products: Any = found.products if exact else found.products.hi
         effects = times(root, products[-1, :-1])
         step = times(root.T, effects)
-        squares = found.products.hi.item(-1)
-        rss = max(0.0, float(nearest(products[-1, -1] - effects.dot(effects))))
-        step_size = size = norm(nearest(step) * lengths)
         self.shifted, self.low, self.effects = nearest(step), step.lo if exact else None, effects
+        step_size = self.size = norm(self.shifted * lengths)
         if recipe.guess is not None:
             start = -recipe.guess[:-1]
             self.shifted, error = two_sum(start, self.shifted)
             self.low = error + step.lo if exact else error
             gram = columns.moments.products if exact else columns.moments.products.hi
             self.effects = effects + times(root, times(gram[:-1, :-1], start))
-            size = norm(self.shifted * lengths)
-        self.coef = unshift(self.shifted, self.low, shift)
+            self.size = norm(self.shifted * lengths)
+        self.coef = unshift(self.shifted, self.low, found.shift)
+        return step_size, max(0.0, float(nearest(products[-1, -1] - effects.dot(effects))))
 
-        # Errors in the fitted values: from solving, and from forming the residuals.
-        n, spread = found.n_rows, math.sqrt(factor.amplification)
-        solving = (
-            factor.roundoff * spread * (step_size + math.sqrt(squares * min(1, _SUMMED_ROWS / n)))
-        )
-        forming = 0.0
+    def _forming_error(self, columns: Columns, shift: Array, recipe: Recipe) -> float:
+        """The length of the rounding errors in the last column of the pass."""
+        error, lengths = 0.0, columns.lengths
         if recipe.guess is not None:
-            raw_size = size + norm(self.shifted * shift[:-1]) * lengths.item(0)
-            forming = (EPS * size, EPS * raw_size / 2**20, EPS**2 * raw_size)[recipe.precision]
-            forming /= n**0.25
-        if columns.rounded is not None and not recipe.precision:
-            sizes = np.append(self.shifted, 1.0) * (columns.lengths + np.abs(shift) * lengths[0])
-            forming += EPS * norm(sizes[columns.rounded]) / n**0.25
-        noise = solving + forming
-        rss_error = factor.roundoff * (step_size**2 + squares * spread)
-        rss_error += forming * (2 * math.sqrt(rss) + forming)
+            raw_size = self.size + norm(self.shifted * shift[:-1]) * lengths.item(0)
+            error = (EPS * self.size, EPS * raw_size / 2**20, EPS**2 * raw_size)[recipe.precision]
+        if columns.rounded is not None and recipe.precision == Precision.PLAIN:
+            sizes = np.append(self.shifted, 1.0) * (lengths + np.abs(shift) * lengths[0])
+            error += EPS * norm(sizes[columns.rounded])
+        return error
 
-        # Slopes are judged together in the units of their columns, and the intercept beside them.
-        root_weight = lengths.item(0)
-        slopes = math.sqrt(max(0.0, size**2 - (self.shifted.item(0) * root_weight) ** 2))
-        floor = EPS * (size + math.sqrt(squares)) + 1e-300
-        slope_error = spread * noise / (slopes + floor) if factor.rank > 1 - columns.first else 0.0
-        intercept_error = columns.unit_stderr.item(0) * noise * root_weight
-        if recipe.guess is None and not exact:
-            intercept_error += EPS * abs(shift.item(-1)) * root_weight
-        own = abs(self.coef.item(0)) * root_weight + floor
-        uncertainty = columns.unit_stderr.item(0) * math.sqrt(rss) * root_weight
-        self.coef_error = max(slope_error, intercept_error / (own + slopes))
-        self.stop_error = max(slope_error, intercept_error / (own + (uncertainty + slopes) / 100))
+    def _judge_coef(
+        self, columns: Columns, noise: float, intercept_noise: float, scale: float, rss: float
+    ) -> None:
+        """Slopes are judged together, in their columns' units, and the intercept beside them."""
+        factor, root_weight = columns.factor, columns.lengths.item(0)
+        floor = EPS * scale + 1e-300
+        slopes = math.sqrt(max(0.0, self.size**2 - (self.shifted.item(0) * root_weight) ** 2))
+        slope_error = 0.0
+        if factor.rank > 1 - columns.first:
+            slope_error = math.sqrt(factor.amplification) * noise / (slopes + floor)
+        reach = columns.unit_stderr.item(0) * root_weight
+        intercept, error = abs(self.coef.item(0)) * root_weight + floor, reach * noise
+        error += intercept_noise
+        self.coef_error = max(slope_error, error / (intercept + slopes))
+        uncertainty = reach * math.sqrt(rss)
+        self.stop_error = max(slope_error, error / (intercept + (uncertainty + slopes) / 100))
 
-        self.is_exact_fit = n == factor.rank
-        self.sum_error = rss_error / (2 * rss) if rss else math.inf
-        ceiling = 1024 * EPS * (size + math.sqrt(squares) + abs(shift.item(-1)) * root_weight)
+    def _judge_residuals(self, columns: Columns, rss: float, error: float, response: float) -> None:
+        """A fit is exact if rounding the data to float64 can account for its residuals."""
+        ceiling = MOST_ROUNDING * response
+        self.is_exact_fit = columns.moments.n_rows == columns.factor.rank
         if rss <= ceiling**2 and not self.is_exact_fit:
-            self.is_exact_fit = rss + rss_error <= self._rounding(columns, ceiling) ** 2
+            terms = np.abs(self.shifted[1:]).dot(raw_lengths(columns.moments)[1:-1])
+            self.is_exact_fit = rss + error <= min(ceiling, EPS * (response + terms)) ** 2
         if self.is_exact_fit:
             rss = self.sum_error = 0.0
-        self.size, self.residual_norm = size, math.sqrt(rss)
-        self.cancellation = size / self.residual_norm if rss else math.inf
-
-    def _rounding(self, columns: Columns, ceiling: float) -> float:
-        """The residual length that rounding the data to float64 can account for."""
-        raw = raw_lengths(columns.moments)[:-1]
-        response = ceiling / (1024 * EPS)
-        return min(ceiling, EPS * (response + np.abs(self.shifted[1:]).dot(raw[1:])))
+        else:
+            self.sum_error = error / (2 * rss) if rss else math.inf
+        self.residual_norm = math.sqrt(rss)
+        self.cancellation = self.size / self.residual_norm if rss else math.inf
 
     def meets(self, tolerance: float) -> bool:
         return self.stop_error <= tolerance and self.sum_error <= tolerance

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.design.problem import Problem
+from plumbfit.errors import SolverError
 from plumbfit.kernels.block import SMALL_CELLS, Precision
 from plumbfit.kernels.moments import Moments, Recipe, moments, rough_centre
 from plumbfit.solvers.estimate import (
@@ -23,42 +24,64 @@ from plumbfit.solvers.estimate import (
     examine,
     rounded_offset,
 )
-from plumbfit.solvers.solution import (
-    Solution,
-)
+from plumbfit.solvers.solution import Solution
 
 TOLERANCE = 1e-12
+_FACTOR_TOLERANCE = TOLERANCE / 2  # repeated rows repeat their rounding errors, which then add up
 _EXACT_TOLERANCE = 1e-14  # once in double-double, the last digits cost little
-_MOST_PASSES = 8
+_LEAST_GAIN = 4  # a double-double pass that gains less than this is the last
+_MOST_PASSES = 12
 _WIDEST_SAMPLE = 500  # beyond this, a second factorisation costs more than a second pass
 _SAMPLE_ROWS = 400  # and two more for each column
 
 
 def least_squares(problem: Problem, collinear: str) -> Solution:
-    recipe, columns, best = _first_recipe(problem), None, math.inf
-    for number in range(_MOST_PASSES):
-        found = problem.moments(recipe)
-        is_exact = recipe.precision is Precision.EXACT
-        if columns is None and not (is_exact and not number and _off_centre(found).any()):
-            columns = examine(problem, found, recipe)
-        if columns is None or (not is_exact and _error(columns) > TOLERANCE):
-            recipe, columns = _exact_recipe(found, recipe), None
-            continue
+    recipe = _first_recipe(problem)
+    found = problem.moments(recipe)
+    # A sample chose the shift without regard to the weights.
+    is_off = recipe.precision is Precision.EXACT and _off_centre(found).any()
+    columns = None if is_off else examine(problem, found, recipe)
+    if columns is not None and recipe.precision is Precision.EXACT:
+        return conclude(columns, _refined(problem, columns, recipe), collinear)
+
+    if columns is None or _error(columns) > _FACTOR_TOLERANCE:
+        recipe = _exact_recipe(found, recipe)
+    else:
         estimate = Estimate(columns, found, recipe)
-        if is_exact:
-            error = max(estimate.stop_error, min(estimate.sum_error, 1e300))
-            if error <= _EXACT_TOLERANCE or not error < best / 4:
-                break
-            best, precision = error, Precision.EXACT
-        elif estimate.meets(TOLERANCE):
-            break
-        else:
-            precision = Precision(recipe.precision + 1) if number else Precision.EXACT_RESIDUALS
-        if precision is Precision.EXACT and not is_exact:
-            columns = None
-        recipe = Recipe(recipe.centred, found.shift, estimate.guess, precision, columns is not None)
-    assert columns is not None
-    return conclude(columns, estimate, collinear)
+        if not estimate.meets(TOLERANCE):
+            estimate = _corrected(problem, columns, estimate, Precision.EXACT_RESIDUALS)
+        if estimate.meets(TOLERANCE):
+            return conclude(columns, estimate, collinear)
+        recipe = Recipe(recipe.centred, found.shift, estimate.guess, Precision.EXACT)
+    columns = examine(problem, problem.moments(recipe), recipe)
+    assert columns is not None  # double-double always gives a factor
+    return conclude(columns, _refined(problem, columns, recipe), collinear)
+
+
+def _corrected(
+    problem: Problem, columns: Columns, estimate: Estimate, precision: Precision
+) -> Estimate:
+    """One more pass, over the residuals of this estimate."""
+    recipe = Recipe(
+        problem.design.intercept, columns.moments.shift, estimate.guess, precision, last_only=True
+    )
+    return Estimate(columns, problem.moments(recipe), recipe)
+
+
+def _refined(problem: Problem, columns: Columns, recipe: Recipe) -> Estimate:
+    """Correct the solution of double-double moments for as long as that helps."""
+    estimate, best = Estimate(columns, columns.moments, recipe), math.inf
+    for _ in range(_MOST_PASSES):
+        error = max(estimate.stop_error, min(estimate.sum_error, 1e300))
+        if error <= _EXACT_TOLERANCE or error >= best / _LEAST_GAIN:
+            return estimate
+        estimate, best = _corrected(problem, columns, estimate, Precision.EXACT), error
+    if estimate.meets(TOLERANCE):
+        return estimate
+    raise SolverError(
+        f"Least squares did not converge in {_MOST_PASSES} passes, because some columns very "
+        "nearly depend on each other. Remove one of the similar terms."
+    )
 
 
 def _error(columns: Columns) -> float:
@@ -101,7 +124,7 @@ def _first_recipe(problem: Problem) -> Recipe:
     columns = examine(problem, found, recipe)
     # A sample looks worse conditioned than the whole, by about this much.
     excess = (1 - math.sqrt(design.width / found.n_rows)) ** -2
-    if columns is None or _error(columns) > TOLERANCE * excess:
+    if columns is None or _error(columns) > _FACTOR_TOLERANCE * excess:
         return _exact_recipe(found, recipe)
     estimate = Estimate(columns, found, recipe)
     # Large offsets show in the error of the sample's intercept.

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 from plumbfit.design.problem import Problem
 from plumbfit.kernels.block import Precision
 from plumbfit.kernels.moments import Recipe
-from plumbfit.solvers.decompositions import by_qr, by_rows, by_svd, cannot_solve
+from plumbfit.solvers.decompositions import MOST_EXACT_COLUMNS, by_qr, by_rows, by_svd, cannot_solve
 from plumbfit.solvers.estimate import Estimate, conclude, examine
-from plumbfit.solvers.least_squares import least_squares
+from plumbfit.solvers.least_squares import TOLERANCE, least_squares
 from plumbfit.solvers.solution import Solution
 from plumbfit.solvers.whole import Whole
 
 SOLVERS = ("auto", "normal", "qr", "svd")
 
-_MOST_EXACT_WIDE = 1500  # columns whose moments are still small when rows are fewer
+_NO_SIGNAL = 1e-12  # the length of the fitted values, relative to the residuals
 
 
 def solve(problem: Problem, solver: str, collinear: str) -> Solution:
@@ -21,26 +23,36 @@ def solve(problem: Problem, solver: str, collinear: str) -> Solution:
     is_wide = (
         n_rows is not None and not design.is_open and design.width - 2 + design.intercept > n_rows
     )
-    if solver == "auto" and not is_wide:
-        return least_squares(problem, collinear)
+    if solver == "auto":
+        return _wide(problem, collinear) if is_wide else least_squares(problem, collinear)
     if solver == "normal":
         solution = None if is_wide else _normal_equation(problem)
-    elif solver == "auto":
-        rows = Whole(problem)
-        answer = None if collinear == "drop" else by_rows(rows)
-        if answer is None and design.width <= _MOST_EXACT_WIDE:
-            return least_squares(problem, collinear)
-        return rows.solution(answer or by_svd(rows, collinear))
     else:
         rows = Whole(problem)
         solution = rows.solution(by_qr(rows) if solver == "qr" else by_svd(rows, collinear))
-    if solution is None or solution.digits < 1:
+    # Slopes that are zero but for rounding have no correct digit, and yet are the answer.
+    if solution is None or (
+        solution.digits < 1 and solution.explained_norm > _NO_SIGNAL * solution.residual_norm
+    ):
         raise cannot_solve(solver)
     return solution
 
 
+def _wide(problem: Problem, collinear: str) -> Solution:
+    """More coefficients than rows."""
+    has_moments = problem.design.width <= MOST_EXACT_COLUMNS
+    if has_moments and collinear == "drop":
+        return least_squares(problem, collinear)
+    rows = Whole(problem)
+    answer = None if collinear == "drop" else by_rows(rows)
+    solution = None if answer is None else rows.solution(answer)
+    if has_moments and (solution is None or solution.digits < -math.log10(TOLERANCE)):
+        return least_squares(problem, collinear)
+    return solution or rows.solution(by_svd(rows, collinear))
+
+
 def _normal_equation(problem: Problem) -> Solution | None:
-    """One Cholesky factorisation in float64. The residuals get a pass, as their sum would cancel."""
+    """One Cholesky factorisation in float64, and a pass for the residuals, whose sum cancels."""
     recipe = Recipe(problem.design.intercept)
     found = problem.moments(recipe)
     columns = examine(problem, found, recipe)

@@ -9,10 +9,12 @@ import numpy as np
 
 from plumbfit.design.problem import Problem
 from plumbfit.errors import DataError
-from plumbfit.kernels.doubled import Array
+from plumbfit.kernels.doubled import EPS, Array
 from plumbfit.solvers.solution import Extent, Solution
 
 _SAFE_EXPONENT = 130  # of two: about 1e39
+_SHARED_EXPONENT = 120
+_LEAST = 1e-310  # a smaller float64 has under 13 digits
 
 
 class UnsafeUnits(Exception):
@@ -22,7 +24,7 @@ class UnsafeUnits(Exception):
 
 def check_units(extent: Extent) -> None:
     """Raise `UnsafeUnits`, for `in_safe_units` to catch, if a column or the weights need others."""
-    exponents = np.frexp(np.maximum(-extent.minimum, extent.maximum))[1]
+    exponents = np.frexp(_sizes(extent))[1]
     exponents[0] = math.frexp(min(extent.total_weight, 1e308))[1] // 2 * 2
     exponents[np.abs(exponents) < _SAFE_EXPONENT] = 0
     if exponents.any():
@@ -35,12 +37,49 @@ def in_safe_units(solve: Callable[[Problem], Solution], problem: Problem) -> Sol
     except UnsafeUnits as unsafe:
         units = unsafe.units
     try:
-        solution = solve(problem.in_units(units)).from_units(units)
-        if not np.isinf(solution.coef).any():
+        scaled = solve(problem.in_units(units))
+        shared = _shared_units(units, scaled)
+        if not np.array_equal(shared, units):
+            units, scaled = shared, solve(problem.in_units(shared))
+        solution = scaled.from_units(units)
+        if _is_representable(solution, scaled):
             return solution
     except UnsafeUnits:
         pass
     raise DataError(
-        "The columns differ so much in size that a coefficient is beyond the range of float64. "
-        "Express them in other units."
+        "The columns, the response and the weights differ so much in size that a coefficient or "
+        "its error is beyond the range of float64. Express them in other units."
     )
+
+
+def _sizes(extent: Extent) -> Array:
+    return np.maximum(-extent.minimum, extent.maximum)
+
+
+def _shared_units(units: Array, scaled: Solution) -> Array:
+    """One unit for columns that depend on each other, since the shortest solution depends on it."""
+    if scaled.dependence is None:
+        return units
+    units, sizes = units.copy(), _sizes(scaled.extent)
+    for group in scaled.dependence.groups:
+        group = group[(group > 0) & (sizes[group] > 0)]
+        if len(np.unique(units[group])) > 1:
+            exponents = np.frexp(sizes[group] / units[group])[1]
+            top = exponents.max()
+            common = max((top + exponents.min()) // 2, top - _SHARED_EXPONENT)
+            # A column too small even for that unit gets next to no share in any case.
+            chosen = np.minimum(common, exponents + _SHARED_EXPONENT)
+            units[group] = np.ldexp(1.0, -chosen.clip(-1000, 1000))
+    return units
+
+
+def _is_representable(solution: Solution, scaled: Solution) -> bool:
+    """Whether the results that matter neither overflowed nor vanished with the change of units."""
+    shares = np.nan_to_num(np.abs(scaled.coef) * _sizes(scaled.extent)[:-1])
+    results = [solution.coef[shares > EPS * shares.max()]]
+    if scaled.residual_norm:
+        unit_stderr = solution.unit_stderr[scaled.unit_stderr > 0]
+        residual = solution.residual_norm
+        results += [np.array([residual]), unit_stderr, unit_stderr * residual]
+    sizes = np.abs(np.concatenate(results))
+    return bool(((sizes >= _LEAST) & (sizes < np.inf)).all()) and not np.isinf(solution.coef).any()

@@ -10,6 +10,7 @@ from plumbfit.design.problem import Problem
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices
 from plumbfit.solvers.dependence import probes
+from plumbfit.solvers.estimate import MOST_ROUNDING
 from plumbfit.solvers.factor import RANK_TOLERANCE
 from plumbfit.solvers.solution import (
     Dependence,
@@ -33,7 +34,6 @@ class Answer:
     residual_norm: float
     condition: float  # of the columns that count, scaled to unit length
     root: Array | None = None  # root' root is the inverse of the moments
-    variances: Array | None = None  # its diagonal, where root is not kept
     null: Array | None = None  # some vectors that the columns send to zero
     undetermined: Indices | None = None
     dropped: Indices | None = None
@@ -77,13 +77,15 @@ class Whole:
         unit_stderr = column_norms(unshifted_root(root, self.shift))
         if answer.root is None:
             unit_stderr[:] = np.nan
-        if answer.variances is not None:
-            unit_stderr[1:] = np.sqrt(answer.variances)
+        # With more columns than rows the root is as large as the data, which a fit does not keep.
+        is_kept = answer.root is not None and (
+            len(slopes) <= extent.n_rows or answer.dropped is not None
+        )
 
         size, rank = norm(slopes * self.lengths), answer.rank + self.intercept
         residual = answer.residual_norm
         rounding = EPS * (self.all_raw[-1] + np.abs(slopes) @ self.all_raw[1:-1])
-        if rank == extent.n_rows or residual <= min(2 * rounding, 1024 * EPS * self.all_raw[-1]):
+        if rank == extent.n_rows or residual <= min(2 * rounding, MOST_ROUNDING * self.all_raw[-1]):
             residual = 0.0
         # The usual bound for a backward stable solver (Wedin), where a computed column is only as
         # good as its rounding.
@@ -92,14 +94,17 @@ class Whole:
             offsets = (self.all_raw / np.where(lengths > 0, lengths, np.inf))[self.rounded]
             roundoff *= max(1.0, offsets.max())
         noise = 4 * roundoff * (size + lengths[-1] + condition * answer.residual_norm)
-        error = condition * noise / size + answer.error if size else 0.0
+        if size:
+            error = condition * noise / size + answer.error
+        else:  # the intercept is all there is
+            error = roundoff * lengths[-1] / (abs(coef[0]) * lengths[0] + 1e-300) * self.intercept
         if self.intercept and size:
             reach = np.abs(self.shift[1:-1] / np.where(self.lengths > 0, self.lengths, np.inf))
             error *= max(1.0, reach.max() * size * lengths[0] / (size + abs(coef[0]) * lengths[0]))
         exact = size > 100 * lengths[-1]
         line = Combination(self.shift, Doubled.of(np.append(-shifted, 1.0)), exact)
         solution = Solution(
-            coef, line, exact, None if answer.root is None else root, unit_stderr,
+            coef, line, exact, root if is_kept else None, unit_stderr,
             rank, norm(slopes @ self.x), residual, digits_of(error), extent,
         )  # fmt: skip
         if answer.null is not None:

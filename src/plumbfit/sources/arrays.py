@@ -104,7 +104,9 @@ def _read_frame(
     if len(set(names)) < len(names):
         name = Counter(names).most_common(1)[0][0]
         raise DataError(f"X has two columns named {quoted(name)}. Rename or remove one.")
-    if table.index is not None and names == table.names and names:
+    if table.index is not None and not names:
+        return {}, names, len(table.index)
+    if table.index is not None and names == table.names:
         matrix = _pandas_matrix(table.data)
         if matrix is not None:
             return {(Role.X, 0): matrix}, names, len(matrix)
