@@ -37,6 +37,11 @@ def with_ones(X, intercept=True):
     return np.column_stack([np.ones(len(X)), X]) if intercept else X
 
 
+def scales(A, intercept):
+    raw = np.sqrt((A**2).mean(axis=0))
+    return [raw, np.append(1.0, A[:, 1:].std(axis=0)) if intercept else raw]
+
+
 def solve(X, y, weights=None, intercept=True):
     A = with_ones(X, intercept)
     n, p = A.shape
@@ -48,10 +53,8 @@ def solve(X, y, weights=None, intercept=True):
     rss = sum(wi * r * r for wi, r in zip(w, (b - a * coef).entries(), strict=True))
     variance = rss / max(n - p, 1)
     stderr = np.sqrt(floats(fmpq_mat([[inverse[j, j] * variance for j in range(p)]]))[0])
-    raw = np.sqrt((A**2).mean(axis=0))
-    spread = np.append(1.0, A[:, 1:].std(axis=0)) if intercept else raw
     sigma = math.sqrt(int(variance.p) / int(variance.q))
-    return Exact(floats(coef)[:, 0], stderr, sigma, [raw, spread])
+    return Exact(floats(coef)[:, 0], stderr, sigma, scales(A, intercept))
 
 
 def least_norm(X, y, intercept=True):
@@ -85,3 +88,46 @@ def hard_problem(seed, n=None, most_condition=9):
     y += max(noise, 1e-11 * np.abs(X).max()) * rng.standard_normal(n)
     weights = 10 ** rng.uniform(-2, 2, n) if rng.random() < 0.3 else None
     return X * units, y, weights
+
+
+def agreement(values, answers):
+    """The digits of the worst entry, absolute where the answer is 0."""
+    answers = np.asarray(answers, dtype=float)
+    errors = np.abs(values - answers) / np.where(answers == 0, 1, np.abs(answers))
+    return -math.log10(np.max(errors) + 1e-17)
+
+
+def weighted_digits(coef, answer, X, intercept=True):
+    """`Exact.digits`, for an answer found in another way."""
+    return Exact(answer, None, None, scales(with_ones(X, intercept), intercept)).digits(coef)
+
+
+def independent_columns(A):
+    """The columns that do not depend on earlier ones."""
+    reduced, rank = rational(A).rref()
+    return [next(j for j, v in enumerate(row) if v != 0) for row in reduced.tolist()[:rank]]
+
+
+def undetermined(A):
+    """Which columns depend on the others."""
+    rank = rational(A).rank()
+    return np.array([rational(np.delete(A, j, 1)).rank() == rank for j in range(A.shape[1])])
+
+
+def singular_problem(seed):
+    """Tall or wide, with exact relations among columns that may have offsets and unequal units."""
+    rng = np.random.default_rng(seed)
+    n, p = (
+        (rng.integers(3, 14), rng.integers(14, 40)) if seed % 2 else rng.integers([12, 3], [40, 10])
+    )
+    rank, intercept = rng.integers(1, min(n, p)), bool(rng.integers(2))
+    mixing = rng.integers(-3, 4, (rank, p)) * (rng.random((rank, p)) < 0.6)
+    mixing[0, 0] = 1
+    X = (rng.integers(-9, 10, (n, rank)) @ mixing).astype(float)
+    if seed % 4 == 3:
+        X = rng.integers(-99, 99, (n, p)).astype(float)
+    if intercept and rng.random() < 0.3:
+        X += np.round(10 ** rng.uniform(0, 9, p)) * (rng.random(p) < 0.4)
+    if rng.random() < 0.5:
+        X *= 2.0 ** rng.integers(-26, 27, p)
+    return X, rng.standard_normal(n), intercept
