@@ -39,7 +39,6 @@ def check(X, y, weights=None, intercept=True, total=0, arrange=np.tile):
     )
     assert fit.rank == p
     assert answer.digits(fit.coef) >= max(12, fit.digits - 1)
-    assert fit.digits >= 12
     if condition(X, weights, intercept) <= 1e9:
         assert exact.agreement(fit.stderr, answer.stderr * math.sqrt((n - p) / fit.df_resid)) >= 12
 
@@ -210,9 +209,10 @@ def test_batch_size_does_not_change_the_fit(monkeypatch, seed, cells):
     check(*exact.hard_problem(seed))
 
 
-@pytest.mark.parametrize("kind", ["plain", "units and offsets", "noise"])
-@pytest.mark.parametrize("shape", [(100, 3), (100_001, 5), (10_000, 70)])
-def test_a_well_conditioned_fit_takes_one_float64_pass(monkeypatch, shape, kind):
+@pytest.mark.parametrize("kind", ["plain", "offsets", "noise", "noise and offsets"])
+@pytest.mark.parametrize("shape", [(100, 3), (100_001, 5), (20_000, 100)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_well_conditioned_fit_takes_one_float64_pass(monkeypatch, seed, shape, kind):
     passes, moments = [], Problem.moments
 
     def counted(problem, recipe):
@@ -220,11 +220,11 @@ def test_a_well_conditioned_fit_takes_one_float64_pass(monkeypatch, shape, kind)
         return moments(problem, recipe)
 
     monkeypatch.setattr(Problem, "moments", counted)
-    rng, (n, p) = np.random.default_rng(0), shape
+    rng, (n, p) = np.random.default_rng(seed), shape
     X, response = rng.standard_normal(shape), rng.standard_normal(n)
-    if kind != "noise":
+    if "noise" not in kind:
         response += 1 + X @ rng.standard_normal(p)
-    if kind == "units and offsets":
+    if "offsets" in kind:
         X = (X + 10 ** rng.uniform(0, 3, p)) * 10 ** rng.uniform(-3, 3, p)
     plumbfit.fit(X, response)
     assert passes == [Precision.PLAIN]

@@ -123,7 +123,7 @@ def test_inputs_are_never_changed(copies, order, solver):
 
 
 @pytest.mark.parametrize(
-    "form", ["fortran", "negative strides", "f4", "f2", ">f8", "i4", "masked", "pandas", "polars"]
+    "form", ["fortran", "negative strides", "f4", "f2", ">f8", "u1", "masked", "pandas", "polars"]
 )
 def test_x_is_not_copied(monkeypatch, form):
     monkeypatch.setenv("PLUMBFIT_THREADS", "2")
@@ -136,6 +136,16 @@ def test_x_is_not_copied(monkeypatch, form):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < plain.nbytes / 4
+
+
+@pytest.mark.parametrize("form", ["u1", "masked"])
+def test_converted_arrays_serve_for_new_rows_and_pinv(form):
+    plain = np.tile(X, (10_000, 1))
+    terms, response = FORMS[form](plain), np.tile(y, 10_000)
+    coef = exact.solve(X, y).coef
+    fitted = coef[0] + plain @ coef[1:]
+    assert_allclose(plumbfit.fit(terms, response, solver="qr").predict(terms), fitted, rtol=1e-10)
+    assert_allclose(plumbfit.pinv(terms) @ plain, np.eye(3), atol=1e-12)
 
 
 def test_a_frame_without_columns_still_has_rows():

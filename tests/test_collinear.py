@@ -156,6 +156,16 @@ def test_very_wide_data_need_no_square_matrix(collinear, duplicate):
         _ = fit.cov
 
 
+@pytest.mark.parametrize("duplicate", [False, True])
+def test_very_wide_fits_in_unequal_units_report_honest_digits(duplicate):
+    rng = np.random.default_rng(0)
+    X = rng.integers(-9, 10, (6, 1600)) * 2.0 ** rng.integers(-26, 27, 1600)
+    if duplicate:
+        X[1] = X[0]
+    fit = plumbfit.fit(X, y[:6])
+    assert exact.weighted_digits(fit.coef, exact.least_norm(X, y[:6]), X) >= max(12, fit.digits - 1)
+
+
 def matrices():
     rng = np.random.default_rng(0)
     for shape in [(1, 1), (9, 4), (4, 9), (6, 6), (1, 5), (5, 1)]:

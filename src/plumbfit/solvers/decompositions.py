@@ -30,13 +30,17 @@ def _random_vectors(size: int) -> Array:
     return np.random.default_rng(0).standard_normal((N_PROBES, size))
 
 
+def _triangle(whole: Whole) -> Array:
+    return np.asarray(np.linalg.qr(whole.xy.T, mode="r"))
+
+
 def by_qr(whole: Whole) -> Answer:
     """Householder QR of [X y]."""
     p, n = whole.x.shape
     if p + whole.intercept > n:
         raise cannot_solve("qr")
     triangle = np.zeros((p + 1, p + 1))
-    triangle[: min(n, p + 1)] = np.linalg.qr(whole.xy.T, mode="r")
+    triangle[: min(n, p + 1)] = _triangle(whole)
     if not triangle.diagonal()[:p].all():
         raise cannot_solve("qr")
     root = linalg.solve_triangular(triangle[:p, :p], np.eye(p), check_finite=False).T
@@ -44,7 +48,7 @@ def by_qr(whole: Whole) -> Answer:
         raise cannot_solve("qr")
     slopes = linalg.solve_triangular(triangle[:p, :p], triangle[:p, p], check_finite=False)
     condition = math.sqrt(amplification(root * whole.lengths, p))
-    return Answer(slopes, p, abs(triangle[p, p]), condition, root)
+    return Answer(slopes, p, abs(triangle.item(p, p)), condition, root)
 
 
 def by_rows(whole: Whole) -> Answer | None:
@@ -143,7 +147,7 @@ def _exact_pseudo_inverse(matrix: Array, lengths: Array) -> Array:
 def by_svd(whole: Whole, collinear: str) -> Answer:
     """The pseudo-inverse solution."""
     p, n = whole.x.shape
-    xy = np.linalg.qr(whole.xy.T, mode="r").T if n > p + 1 else whole.xy
+    xy = _triangle(whole).T if n > p + 1 else whole.xy
     spectrum = Spectrum(xy[:-1], whole.lengths, whole.noise, n - whole.intercept)
     effects, root = spectrum.u @ xy[-1], spectrum.root
     slopes, residual = effects @ root, norm(xy[-1] - effects @ spectrum.u)

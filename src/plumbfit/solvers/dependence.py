@@ -24,7 +24,7 @@ def resolve(solution: Solution, factor: Factor, lengths: Array, raw: Array, coll
     assert factor.null is not None
     null, own, shift = factor.null, _dependent(factor), solution.residual.shift[:-1]
     involved = relations(factor, shift, solution.unit_stderr, lengths, raw)
-    undetermined = involved.any(axis=0)
+    undetermined = np.asarray(involved.any(axis=0))
     if collinear == "drop":
         solution.coef[own] = np.nan
         undetermined = np.zeros_like(undetermined)

@@ -27,6 +27,8 @@ from plumbfit.solvers.solution import (
 from plumbfit.solvers.units import check_units
 
 _SUMMED_ROWS = 4096  # the kernels add at most this many rows in float64
+_DRIFTING_ROWS = 100
+_MOST_DRIFT = 5.0
 MOST_OFFSET = 32  # a computed column this much larger than its spread needs its low-order part
 MOST_CANCELLATION = 100  # in a float64 sum that is to keep 14 digits
 MOST_ROUNDING = 1024 * EPS  # of the response: a longer residual is never called rounding
@@ -42,6 +44,7 @@ class Columns:
     factor: Factor
     unit_stderr: Array
     rounded: Mask | None  # the computed columns
+    drift: float = 1.0  # how many times `factor.roundoff` the sums may be off
 
 
 class Estimate:
@@ -52,7 +55,8 @@ class Estimate:
         effects: The fitted values in an orthonormal basis, the intercept's direction first.
         size: The length of the coefficients, each times the length of its shifted column.
         coef_error: The relative error behind `digits`.
-        stop_error: The same, but stricter with an intercept that is small beside the slopes.
+        stop_error: The one that decides on another pass. It is stricter with an intercept that is
+            small beside the slopes, and milder with one far below its own standard error.
         sum_error: The relative error of `residual_norm`.
         cancellation: How many times larger than the residuals the terms that form them are.
     """
@@ -69,9 +73,10 @@ class Estimate:
         # Errors in the fitted values come from solving, and from forming the residuals.
         squares, spread = found.products.hi.item(-1), math.sqrt(factor.amplification)
         summed = math.sqrt(squares * min(1, _SUMMED_ROWS / n_rows))
-        solving = factor.roundoff * spread * (step_size + summed)
+        roundoff = factor.roundoff * columns.drift
+        solving = roundoff * spread * (step_size + summed)
         forming = self._forming_error(columns, found.shift, recipe) / n_rows**0.25
-        rss_error = factor.roundoff * (step_size**2 + squares * spread)
+        rss_error = roundoff * (step_size**2 + squares * spread)
         rss_error += forming * (2 * math.sqrt(rss) + forming)
 
         scale = self.size + math.sqrt(squares)
@@ -156,7 +161,7 @@ def examine(problem: Problem, found: Moments, recipe: Recipe) -> Columns | None:
     """Factorise the terms. None if these moments are not good enough for that."""
     gram, first = found.products.hi, int(not problem.design.intercept)
     lengths = np.sqrt(gram.diagonal())
-    sizes = lengths.tolist()
+    sizes, drift = lengths.tolist(), 1.0
     if not (min(sizes) > 1e-30 and sum(sizes) < 1e30):
         check_units(Extent.of(found))
     if recipe.precision == Precision.EXACT:
@@ -165,6 +170,9 @@ def examine(problem: Problem, found: Moments, recipe: Recipe) -> Columns | None:
     else:
         is_large = (problem.source.n_rows or SMALL_CELLS) * len(sizes) > SMALL_CELLS
         factor = plain_factor(gram[:-1, :-1], lengths[:-1], first, is_large)
+        if not is_large and found.n_rows > _DRIFTING_ROWS:
+            # BLAS adds long runs in order, and the errors of values that repeat do not cancel.
+            drift = min(_MOST_DRIFT, math.sqrt(found.n_rows / _DRIFTING_ROWS))
         # A column that differs from a constant only by its rounding is dependent, however well
         # the shifted columns are conditioned.
         if factor and recipe.centred:
@@ -174,7 +182,7 @@ def examine(problem: Problem, found: Moments, recipe: Recipe) -> Columns | None:
     if factor is None:
         return None
     unit_stderr = column_norms(unshifted_root(factor.root, found.shift))
-    return Columns(found, lengths, first, factor, unit_stderr, problem.design.rounded)
+    return Columns(found, lengths, first, factor, unit_stderr, problem.design.rounded, drift)
 
 
 def rounded_offset(columns: Columns) -> float:

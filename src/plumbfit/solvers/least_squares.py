@@ -92,9 +92,8 @@ def _error(columns: Columns) -> float:
 def _off_centre(found: Moments) -> Any:
     """Shifted columns that the weights leave nearly constant, although they are not."""
     gram = found.products.hi
-    moved = found.shift + gram[0] / gram[0, 0]
     nearly = gram[0] ** 2 > (1 - 1e-6) * gram[0, 0] * gram.diagonal()
-    return nearly & (found.shift != 0) & (np.abs(found.shift) > 4 * np.abs(moved))
+    return nearly & (found.shift != 0)
 
 
 def _exact_recipe(found: Moments, recipe: Recipe) -> Recipe:

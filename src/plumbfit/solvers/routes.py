@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from plumbfit.design.problem import Problem
+from plumbfit.errors import SolverError
 from plumbfit.kernels.block import Precision
 from plumbfit.kernels.moments import Recipe
 from plumbfit.solvers.decompositions import MOST_EXACT_COLUMNS, by_qr, by_rows, by_svd, cannot_solve
@@ -30,12 +31,15 @@ def solve(problem: Problem, solver: str, collinear: str) -> Solution:
     else:
         rows = Whole(problem)
         solution = rows.solution(by_qr(rows) if solver == "qr" else by_svd(rows, collinear))
-    # Slopes that are zero but for rounding have no correct digit, and yet are the answer.
-    if solution is None or (
-        solution.digits < 1 and solution.explained_norm > _NO_SIGNAL * solution.residual_norm
-    ):
+    if solution is None or _is_lost(solution):
         raise cannot_solve(solver)
     return solution
+
+
+def _is_lost(solution: Solution) -> bool:
+    # Slopes that are zero but for rounding have no correct digit, and yet are the answer.
+    is_zero = solution.explained_norm <= _NO_SIGNAL * solution.residual_norm
+    return solution.digits < 1 and not (is_zero and solution.dependence is None)
 
 
 def _wide(problem: Problem, collinear: str) -> Solution:
@@ -48,7 +52,14 @@ def _wide(problem: Problem, collinear: str) -> Solution:
     solution = None if answer is None else rows.solution(answer)
     if has_moments and (solution is None or solution.digits < -math.log10(TOLERANCE)):
         return least_squares(problem, collinear)
-    return solution or rows.solution(by_svd(rows, collinear))
+    solution = solution or rows.solution(by_svd(rows, collinear))
+    if _is_lost(solution):
+        raise SolverError(
+            "No digit of the coefficients would be right: there are more columns than rows, and "
+            "they are too alike or too unequal in size. Centre and scale them, or use at most "
+            f"{MOST_EXACT_COLUMNS - 2:,}."
+        )
+    return solution
 
 
 def _normal_equation(problem: Problem) -> Solution | None:

@@ -10,9 +10,30 @@ import numpy as np
 
 from plumbfit.errors import ArgumentTypeError, DataError, quoted
 from plumbfit.kernels.block import SMALL_CELLS
-from plumbfit.sources.base import Categories, Role
+from plumbfit.sources.base import Categories, Deferred, Role
 from plumbfit.sources.columns import as_array, library_of, read_column
 from plumbfit.sources.frames import FrameTable, is_frame, is_lazy, locator, pandas_index
+
+# Listed again here, as importing the kernels would load numba.
+_KERNEL_TYPES = frozenset(map(np.dtype, ["f8", "f4", "i8", "i4", "?"]))
+
+
+class _InFloat64:
+    """Reads rows of an array that the kernels cannot, so that it is never converted whole."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    @staticmethod
+    def suits(values: Any) -> bool:
+        if not isinstance(values, np.ndarray) or values.size <= SMALL_CELLS or values.ndim > 2:
+            return False
+        is_direct = values.dtype in _KERNEL_TYPES and not hasattr(values, "mask")
+        return not is_direct and values.dtype.kind in "fiub"
+
+    def __call__(self, rows: slice) -> Any:
+        part = self.array[rows].astype(np.float64)
+        return np.asarray(part.filled(np.nan) if hasattr(part, "mask") else part)
 
 
 def read_numbers(values: Any, what: str, index: Any = None) -> Any:
@@ -72,6 +93,8 @@ def read_matrix(
     Where X has names, `wanted` picks and orders its columns. A flat list of `width` values, for a
     fit that has as many columns, is one row.
     """
+    if _InFloat64.suits(values) and values.shape != (width,):
+        return {(Role.X, 0): Deferred(len(values), _InFloat64(values))}, None, len(values)
     if type(values) is not np.ndarray:
         if is_frame(values):
             values = values.collect() if is_lazy(values) else values
@@ -89,7 +112,10 @@ def read_matrix(
         )
     if values.dtype.kind in "fiub":
         return {(Role.X, 0): values}, None, len(values)
-    columns = values.T if values.ndim == 2 else [values]
+    columns = values.T if values.ndim == 2 else values[None]
+    if values.dtype.kind == "c":  # blame a column that has an imaginary part, if one does
+        for j in np.flatnonzero(columns.imag.any(axis=1))[:1]:
+            read_numbers(columns[j], f"Column {j} of {what}")
     parts: dict[Hashable, Any] = {
         (Role.X, j): read_numbers(column, f"Column {j} of {what}")
         for j, column in enumerate(columns)
@@ -130,7 +156,13 @@ def _pandas_matrix(frame: Any) -> Any:
 
 
 def n_columns(parts: Mapping[Hashable, Any]) -> int:
-    return sum(part.shape[1] if getattr(part, "ndim", 1) == 2 else 1 for part in parts.values())
+    return sum(map(_width, parts.values()))
+
+
+def _width(part: Any) -> int:
+    if type(part) is Deferred and isinstance(part.read, _InFloat64):
+        part = part.read.array
+    return part.shape[1] if getattr(part, "ndim", 1) == 2 else 1
 
 
 def joined(parts: Sequence[Any]) -> Any:
