@@ -126,7 +126,7 @@ def _first_recipe(problem: Problem) -> Recipe:
     if columns is None or _error(columns) > _FACTOR_TOLERANCE * excess:
         return _exact_recipe(found, recipe)
     estimate = Estimate(columns, found, recipe)
-    # Large offsets show in the error of the sample's intercept.
-    is_benign = estimate.cancellation < MOST_CANCELLATION and estimate.stop_error < TOLERANCE / 4
+    # Large offsets show in the error of the sample's intercept, which overstates the pass's.
+    is_benign = estimate.cancellation < MOST_CANCELLATION and estimate.stop_error < TOLERANCE
     precision = Precision.PLAIN if is_benign else Precision.EXACT_RESIDUALS
     return Recipe(design.intercept, found.shift, estimate.guess, precision)
