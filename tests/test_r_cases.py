@@ -83,11 +83,23 @@ def check_inference(fit, expected):
     arrays = {"coef": fit.coef, "stderr": fit.stderr, "t": fit.tvalues, "p": fit.pvalues}
     for name, found in (arrays | {"conf_int": fit.conf_int()}).items():
         close(found, by_name(fit, expected.pop(name)))
-    for name in ("df_inference", "rank", "df_resid", "sigma", "r2", "adj_r2", "loglik", "aic", "bic"):
+    for name in (
+        "df_inference",
+        "rank",
+        "df_resid",
+        "sigma",
+        "r2",
+        "adj_r2",
+        "loglik",
+        "aic",
+        "bic",
+    ):
         close(getattr(fit, name), expected.pop(name))
     if hypothesis := expected.pop("hypothesis", None):
         sums = [" + ".join(f"{k}*{name}" for name, k in row.items()) for row in hypothesis["rows"]]
-        test = fit.test([f"{left} = {right}" for left, right in zip(sums, hypothesis["rhs"], strict=True)])
+        test = fit.test(
+            [f"{left} = {right}" for left, right in zip(sums, hypothesis["rhs"], strict=True)]
+        )
         found = [test.statistic, test.df, test.df_resid, test.pvalue]
         close(found, [hypothesis[name] for name in ("f", "df_num", "df_den", "p")])
 

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import plumbfit
-from plumbfit.cli import fit, predict
+from plumbfit.cli import check, fit, predict
 
 app = typer.Typer(
     help="Linear regression that is right to the last digits, and plain about what it found.",
@@ -24,6 +24,7 @@ app = typer.Typer(
 )
 app.command("fit", epilog=fit.EXAMPLES)(fit.command)
 app.command("predict", epilog=predict.EXAMPLES)(predict.command)
+app.command("check", epilog=check.EXAMPLES)(check.command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -42,7 +43,7 @@ def _options(
 
 
 def main() -> None:
-    """Exit codes: 0 for success, 1 for bad data or files, 2 for bad usage, 130 if interrupted."""
+    """Exit codes: 1 for bad data or files, 2 for bad usage, 3 for findings, 130 if interrupted."""
     if sys.stdout is None:
         sys.exit("Error: Standard output is closed. Send it to a file or a pipe.")
     for stream in (sys.stdout, sys.stderr):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
+import inspect
 import os
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from plumbfit.errors import OptionError, printable
-from plumbfit.sources.options import ReadOptions
 
 Data = Annotated[
     str,
@@ -47,9 +47,35 @@ Columns = Annotated[
 ]
 
 
+Json = Annotated[bool, Option("--json", help="Print one JSON object, not text.")]
+Level = Annotated[float, Option(metavar="SHARE", help="The confidence of the intervals.")]
+READING = {
+    "sheet": Sheet, "encoding": Encoding, "delimiter": Delimiter, "decimal": Decimal,
+    "na_values": NaValues, "dayfirst": Dayfirst, "columns": Columns,
+}  # fmt: skip
+
+
+def also(*groups: Mapping[str, Any]) -> Callable[[Any], Any]:
+    """Give a command these options, which arrive in its `**rest` and are None unless set."""
+
+    def decorate(command: Any) -> Any:
+        shared = {name: kind for group in groups for name, kind in group.items()}
+        *own, _ = inspect.signature(command).parameters.values()
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        more = [
+            inspect.Parameter(name, keyword, default=None, annotation=kind)
+            for name, kind in shared.items()
+        ]
+        command.__signature__ = inspect.Signature([*own, *more])
+        command.__annotations__ |= shared
+        return command
+
+    return decorate
+
+
 def reading(arguments: dict[str, Any]) -> dict[str, Any]:
     """The library's keywords for the reading options among a command's arguments."""
-    given = {field.name: arguments[field.name] for field in dataclasses.fields(ReadOptions)}
+    given = {name: arguments[name] for name in READING}
     if given["delimiter"] in ("tab", "\\t"):
         given["delimiter"] = "\t"
     if given["columns"] is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import math
 import re
@@ -12,14 +13,20 @@ from collections.abc import Iterator
 from typing import Any
 
 _QUIET_SECONDS = 0.5
+_NAMES = (
+    "collinear|missing|solver|encoding|delimiter|decimal|na_values|dayfirst|columns|sheet|intercept"
+    "|loss|cov|cluster|lags|weights|sigma"
+)
 _KEYWORD = re.compile(
-    r"(?<![\w'`])(collinear|missing|solver|encoding|delimiter|decimal|na_values|dayfirst|columns|sheet|intercept)"
-    r"""=(\[.*?\]|"[^"]*"|'[^']*'|\w+)"""
+    rf"""(?:, (?=lags))?(?<![\w'`])({_NAMES})=(\[.*?\]|"[^"]*"|'[^']*'|Huber\(.*?\)|\.\.\.|\w+)"""
 )
 _SWITCHES = {
     "dayfirst=True": "--dayfirst",
     "dayfirst=False": "--monthfirst",
     "intercept=True": "--intercept",
+    "intercept=False": "--no-intercept",
+    "sigma=...": "--weights COLUMN",
+    "weights=...": "--weights COLUMN",
 }
 
 
@@ -32,7 +39,9 @@ def as_flags(message: str) -> str:
             value = re.sub(r'[" ]', "", value)
         elif re.fullmatch(r'"[\w-]+"', value):
             value = value[1:-1]
-        return _SWITCHES.get(match[0], f"--{name.replace('_', '-')} {value}")
+        value = re.sub(r"Huber\(delta=(.*)\)", r"huber --delta \1", value)
+        text = _SWITCHES.get(match[0], f"--{name.replace('_', '-')} {value}")
+        return " " + text if match[0].startswith(",") else text
 
     return _KEYWORD.sub(flag, message)
 
@@ -42,6 +51,9 @@ def print_json(content: dict[str, Any]) -> None:
 
     def plain(value: Any) -> Any:
         value = value.tolist() if hasattr(value, "tolist") else value
+        if dataclasses.is_dataclass(value):
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            value |= {"remedy": as_flags(value["remedy"])} if "remedy" in value else {}
         if isinstance(value, dict):
             return {key: plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):

@@ -15,7 +15,6 @@ from plumbfit.design import levels as leveling
 from plumbfit.design import syntax
 from plumbfit.design.base import Design
 from plumbfit.design.calls import Calls
-from plumbfit.design.checking import checked_calls
 from plumbfit.design.coding import code_terms
 from plumbfit.design.expressions import Evaluator
 from plumbfit.design.formula import Formula
@@ -25,8 +24,6 @@ from plumbfit.errors import DataError, listing, quoted, suggestion
 from plumbfit.kernels.block import MISSING, NO_COLUMN, Block, Coded
 from plumbfit.kernels.doubled import Array, Doubled, Indices, nearest
 from plumbfit.sources.base import Batch, Categories, Want
-
-__all__ = ["FormulaDesign", "Seen", "checked_calls", "wanted_columns"]
 
 # For each factor, the labels met, with their rank if the user has ordered them.
 Seen: TypeAlias = dict[str, dict[Hashable, int | None]]
@@ -53,6 +50,7 @@ class FormulaDesign(Design):
         """`calls` have learned their state. `label_columns` are those that hold labels."""
         self.formula, self.calls, self.intercept = formula, calls, intercept
         self.label_columns = [str(name) for name in label_columns]
+        self.date_columns: list[str] = []
         self.response = calls.label(formula.response)
         self.factors = [
             name
@@ -108,7 +106,10 @@ class FormulaDesign(Design):
     def wants(self, response: bool) -> dict[str, Want]:
         nodes = [*self.formula.variables.values(), *self.formula.offsets]
         names = wanted_columns([self.formula.response, *nodes] if response else nodes)
-        return {name: Want.LABELS if name in self.label_columns else Want.NUMBERS for name in names}
+        kinds = dict.fromkeys(self.date_columns, Want.DATES) | dict.fromkeys(
+            self.label_columns, Want.LABELS
+        )
+        return {name: kinds.get(name, Want.NUMBERS) for name in names}
 
     def encode(self, batch: Batch, exact: bool = False, response: bool = True) -> Block:
         evaluator = Evaluator(self.calls, batch.columns, exact)

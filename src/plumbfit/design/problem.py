@@ -18,7 +18,7 @@ from plumbfit.errors import DataError, count, listing
 from plumbfit.kernels.block import Block, Combination, Precision
 from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.kernels.moments import Moments, Recipe, moments
-from plumbfit.sources.base import Batch, Role, Source, Want
+from plumbfit.sources.base import Batch, Role, Source
 
 Result = TypeVar("Result")
 
@@ -211,4 +211,4 @@ def _inside_terms(design: FormulaDesign) -> list[str]:
         return []
     terms = set(design.formula.terms)
     wants = design.wants(response=False).items()
-    return [name for name, want in wants if want is Want.NUMBERS and (name,) not in terms]
+    return [name for name, want in wants if want.is_numeric and (name,) not in terms]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from plumbfit.design import formula as formulas
 from plumbfit.design.base import Design, MatrixDesign
-from plumbfit.design.formula_design import FormulaDesign, checked_calls, wanted_columns
+from plumbfit.design.checking import checked_calls
+from plumbfit.design.formula_design import FormulaDesign, wanted_columns
 from plumbfit.design.learning import learn
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError, count
 from plumbfit.sources import arrays
@@ -65,12 +66,22 @@ def _matrix_source(
     return MemorySource(parts, n_rows, locator(index)), index
 
 
+def _refuse_second_intercept(names: Collection[Hashable], intercept: bool) -> None:
+    if intercept and "Intercept" in names:
+        raise DataError(
+            "A column is named Intercept, and so is the intercept that the fit adds. "
+            "Remove or rename the column, or pass intercept=False."
+        )
+
+
 def for_arrays(X: Any, y: Any, sides: Mapping[Role, Any], intercept: bool) -> Setup:
     parts, names, n_rows = arrays.read_matrix(X)
     n_columns = arrays.n_columns(parts)
     source, index = _matrix_source(parts, n_rows, X, {Role.Y: y, **sides})
     if not n_columns and not intercept:
         raise DataError("X has no columns and there is no intercept, so there is nothing to fit.")
+    if names is not None:
+        _refuse_second_intercept(names, intercept)
     name = getattr(y, "name", None)
     design = MatrixDesign(n_columns, names, name if name and type(name) is str else "y", intercept)
     return Setup(source, design, {role: role for role in sides}, index)
@@ -109,15 +120,16 @@ def for_formula(
     intercept = formula.intercept and intercept is not False
     if not formula.terms and not intercept:
         raise DataError("The formula has no terms and no intercept, so there is nothing to fit.")
+    _refuse_second_intercept(formula.variables, intercept)
     for name in formula.removed:
         table.find(name)
     wants = wanted_columns([formula.response, *formula.variables.values(), *formula.offsets])
     source, keys = _select(table, wants, sides)
     weighing = tuple(key for role, key in keys.items() if role not in _LABELS)
     learn(calls, source, weighing, keys.get(Role.FREQUENCY))
-    return Setup(
-        source, FormulaDesign(formula, calls, source.factors, intercept), keys, table.index
-    )
+    design = FormulaDesign(formula, calls, [key for key in source.factors if key in wants], intercept)
+    design.date_columns = sorted(table.dates)
+    return Setup(source, design, keys, table.index)
 
 
 def for_new_rows(

@@ -87,10 +87,18 @@ def structural_findings(
             f"Only about {count(solution.digits // 1, 'digit')} of the coefficients can be trusted."
         )
         yield Finding(
-            "few-digits", "warning", message, 'Use solver="auto", or fewer similar terms.'
+            "few-digits", "warning", message, "Remove terms that nearly repeat others; a textbook solver also loses digits."
         )
     if isinstance(design, FormulaDesign):
         for name, levels in design.levels.items():
+            spellings: dict[str, list[str]] = {}
+            for label in levels.labels:
+                if isinstance(label, str) and len(label) > 2:
+                    spellings.setdefault(" ".join(label.casefold().split()), []).append(label)
+            if alike := next((same for same in spellings.values() if len(same) > 1), None):
+                message = f"{printable(name)} has separate levels {listing(map(quoted, alike))}."
+                remedy = "If they mean the same, spell them alike."
+                yield Finding("similar-levels", "warning", message, remedy, (name,))
             if len(levels.labels) == 1:
                 message = f"{printable(name)} is {quoted(levels.labels[0])} in every row used."
                 yield Finding("one-level", "warning", message, "Remove it from the model.", (name,))

@@ -170,7 +170,8 @@ def sequential_sums(design: Design, solution: Solution) -> list[tuple[int, float
     is_kept = nearest(root).any(axis=0)
     if solution.dependence is not None and solution.dependence.null is not None:
         dependent = np.flatnonzero(~is_kept)[-len(solution.dependence.null) :]
-        coef = coef - coef[dependent] @ solution.dependence.null
+        null = solution.dependence.null
+        coef = coef - coef[dependent] / null[np.arange(len(null)), dependent] @ null
     backwards = np.flatnonzero(is_kept)[::-1]
     effects = np.zeros(len(is_kept))
     values = coef[backwards] if isinstance(root, Doubled) else coef.hi[backwards]

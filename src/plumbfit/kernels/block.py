@@ -17,6 +17,8 @@ MISSING = -2  # the row has no level
 
 # Up to this many cells NumPy takes well under a millisecond, so numba is not worth loading.
 SMALL_CELLS = 2**17
+# The types that the compiled kernels read in place. Others are converted a batch at a time.
+DIRECT_TYPES = tuple(map(np.dtype, ["f8", "f4", "i8", "i4", "?"]))
 
 
 class Precision(IntEnum):

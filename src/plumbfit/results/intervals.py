@@ -22,7 +22,7 @@ from plumbfit.results import prediction
 from plumbfit.results.record import Record
 from plumbfit.results.tables import row_table
 from plumbfit.sources.arrays import joined, read_vector
-from plumbfit.sources.base import Batch, Role, Want
+from plumbfit.sources.base import Batch, Role
 from plumbfit.sources.options import ReadOptions
 
 COLUMNS = ("fit", "stderr", "mean_lower", "mean_upper", "lower", "upper", "extrapolated")
@@ -143,7 +143,7 @@ class Intervals:
     ) -> dict[str, Any]:
         record, design = self._record, self._record.design
         wants = design.wants(response=False)
-        if list(wants.values()) != [Want.NUMBERS] or math.isnan(self._sigma):
+        if [want.is_numeric for want in wants.values()] != [True] or math.isnan(self._sigma):
             raise OptionError(
                 "inverse_predict needs a least squares fit in one numeric variable, such as "
                 "y ~ x or y ~ poly(x, 2), with more rows than coefficients."

@@ -26,7 +26,7 @@ from plumbfit.errors import (
     listing,
     printable,
 )
-from plumbfit.kernels.doubled import Doubled
+from plumbfit.kernels.doubled import Doubled, nearest
 from plumbfit.results.atomic import replacing
 from plumbfit.results.codec import Malformed, decode, encode
 from plumbfit.results.record import Record
@@ -52,6 +52,7 @@ class _SavedFormula:
     dot: list[str]
     functions: list[str]
     label_columns: list[str]
+    date_columns: list[str]
     learned: dict[str, list[float]]
     levels: dict[str, list[Any]]  # text, bools or numbers
 
@@ -67,6 +68,7 @@ def _describe(design: Design) -> _SavedMatrix | _SavedFormula:
         list(design.formula.others),
         sorted({syntax.function_name(node) or "" for node in design.calls.own}),
         design.label_columns,
+        design.date_columns,
         design.calls.states,
         {name: list(levels.labels) for name, levels in design.levels.items()},
     )
@@ -85,6 +87,7 @@ def _rebuild(saved: _SavedMatrix | _SavedFormula, functions: Functions) -> Desig
         if not (calls.bases[node].accepts(state) if node in calls.bases else _is_width(state)):
             raise Malformed("design.learned")
     design = FormulaDesign(formula, calls, saved.label_columns, saved.intercept)
+    design.date_columns = saved.date_columns
     if not all(0 < len(set(labels)) == len(labels) for labels in saved.levels.values()):
         raise Malformed("design.levels")
     return design.with_levels(saved.levels)
@@ -191,7 +194,7 @@ def _check_shapes(record: Record, names: Any) -> None:
     dependence, extent = solution.dependence, solution.extent
     if not isinstance(names, list) or len(names) != width - 1 or names != record.design.names:
         raise Malformed("names")
-    by_position = (solution.residual.shift, solution.residual.coef, extent.minimum, extent.maximum)
+    by_position = (solution.residual.shift, solution.residual.coef, extent.minimum, extent.maximum, extent.lengths)
     sized: list[tuple[Any, tuple[int, ...]]] = [(a, (width,)) for a in by_position]
     sized += [(a, (width - 1,)) for a in (solution.coef, solution.unit_stderr)]
     if solution.root is not None:
@@ -202,6 +205,21 @@ def _check_shapes(record: Record, names: Any) -> None:
         inside = [len(g) and 0 <= g.min() <= g.max() < width - 1 for g in dependence.groups]
         if not (dependence.probes and inside and all(inside)):
             raise Malformed("solution.dependence")
+        if dependence.null is not None:
+            sized.append((dependence.null, (len(dependence.null), width - 1)))
+    if (covariance := record.covariance) is not None:
+        if covariance.middle is not None:
+            sized.append((covariance.middle, (solution.rank, solution.rank)))
+        if covariance.lost is not None:
+            sized.append((covariance.lost, (max(1, len(covariance.lost)), solution.rank)))
+    if record.outcome is not None and (history := record.outcome.history) is not None:
+        sized += [(a, (max(1, len(history.weights)),)) for a in (history.step, history.loss, history.gradient_norm)]
+    if not set(record.ranges) <= set(record.design.wants(response=False)) or any(len(r) != 2 for r in record.ranges.values()):
+        raise Malformed("ranges")
+    if (record.loss is None) != (record.settings.loss == "own"):
+        raise Malformed("settings.loss")
+    if not np.isfinite(extent.lengths[:-1]).all() or (solution.root is not None and not np.isfinite(nearest(solution.root)).all()):
+        raise Malformed("solution.root")
     for array, shape in sized:
         parts = (array.hi, array.lo) if isinstance(array, Doubled) else (array,)
         if any(np.shape(part) != shape for part in parts):

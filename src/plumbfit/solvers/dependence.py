@@ -38,7 +38,7 @@ def resolve(solution: Solution, factor: Factor, lengths: Array, raw: Array, coll
             solution.exact_predictions = solution.residual.exact = True
     solution.unit_stderr[undetermined] = np.nan
     found = probes(null.hi, shift, lengths, raw, solution.extent.total_weight)
-    solution.dependence = Dependence(_linked(involved), undetermined, found)
+    solution.dependence = Dependence(_linked(involved), undetermined, found, null.hi)
 
 
 def _dependent(factor: Factor) -> Indices:

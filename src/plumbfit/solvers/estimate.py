@@ -163,7 +163,7 @@ def examine(problem: Problem, found: Moments, recipe: Recipe) -> Columns | None:
     lengths = np.sqrt(gram.diagonal())
     sizes, drift = lengths.tolist(), 1.0
     if not (min(sizes) > 1e-30 and sum(sizes) < 1e30):
-        check_units(Extent.of(found))
+        check_units(Extent.of(found, lengths))
     if recipe.precision == Precision.EXACT:
         noise = RANK_TOLERANCE * raw_lengths(found)[:-1]
         factor: Factor | None = exact_factor(found.products[:-1, :-1], lengths[:-1], noise, first)
@@ -219,7 +219,7 @@ def conclude(columns: Columns, estimate: Estimate, collinear: str) -> Solution:
         explained,
         estimate.residual_norm,
         digits_of(estimate.coef_error),
-        Extent.of(found),
+        Extent.of(found, columns.lengths),
     )
     if factor.null is not None:
         resolve(solution, factor, columns.lengths[:-1], raw_lengths(found)[:-1], collinear)

@@ -28,7 +28,7 @@ class Extent:
     lengths: Array = field(default_factory=lambda: np.empty(0))  # of the shifted, weighted terms
 
     @staticmethod
-    def of(moments: Moments) -> Extent:
+    def of(moments: Moments, lengths: Array) -> Extent:
         total = moments.products.hi.item(0)
         return Extent(
             moments.n_rows,
@@ -36,7 +36,7 @@ class Extent:
             moments.log_weights,
             moments.minimum,
             moments.maximum,
-            np.sqrt(moments.products.hi.diagonal()),
+            lengths,
         )
 
 
@@ -103,7 +103,11 @@ class Solution:
                 extent.lengths / by_position / root_weight,
             ),
             dependence=dependence
-            and replace(dependence, probes=[restore(probe, 1.0) for probe in dependence.probes]),
+            and replace(
+                dependence,
+                probes=[restore(probe, 1.0) for probe in dependence.probes],
+                null=None if dependence.null is None else dependence.null * terms,
+            ),
         )
 
 

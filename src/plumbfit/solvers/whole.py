@@ -63,6 +63,7 @@ class Whole:
             z *= np.sqrt(weights)
         self.ones, self.x, self.y, self.xy = z[0], z[1:-1], z[-1], z[1:]
         self.all_lengths = np.sqrt(np.einsum("ij,ij->i", z, z))
+        self.extent.lengths = self.all_lengths
         self.all_raw = np.hypot(self.all_lengths, self.shift * self.all_lengths[0])
         self.lengths, self.noise = self.all_lengths[1:-1], RANK_TOLERANCE * self.all_raw[1:-1]
 

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from plumbfit.errors import ArgumentTypeError, DataError, quoted
-from plumbfit.kernels.block import SMALL_CELLS
+from plumbfit.kernels.block import DIRECT_TYPES, SMALL_CELLS
 from plumbfit.sources.base import Categories, Deferred, Role
 from plumbfit.sources.columns import as_array, library_of, read_column
 from plumbfit.sources.frames import FrameTable, is_frame, is_lazy, locator, pandas_index
 
 # Listed again here, as importing the kernels would load numba.
-_KERNEL_TYPES = frozenset(map(np.dtype, ["f8", "f4", "i8", "i4", "?"]))
 
 
 class _InFloat64:
@@ -28,7 +27,7 @@ class _InFloat64:
     def suits(values: Any) -> bool:
         if not isinstance(values, np.ndarray) or values.size <= SMALL_CELLS or values.ndim > 2:
             return False
-        is_direct = values.dtype in _KERNEL_TYPES and not hasattr(values, "mask")
+        is_direct = values.dtype in DIRECT_TYPES and not hasattr(values, "mask")
         return not is_direct and values.dtype.kind in "fiub"
 
     def __call__(self, rows: slice) -> Any:

@@ -28,7 +28,12 @@ class Want(Enum):
 
     ANY = "any"  # numbers if that is what it holds, else labels
     NUMBERS = "numbers"
+    DATES = "dates"  # as numbers, but a file must spell them as dates
     LABELS = "labels"
+
+    @property
+    def is_numeric(self) -> bool:
+        return self in (Want.NUMBERS, Want.DATES)
 
 
 class Role(Enum):
@@ -194,6 +199,7 @@ class Table(ABC):
 
     names: Sequence[Hashable]
     index: Any = None  # of a pandas frame
+    dates: frozenset[str] = frozenset()  # the columns that have been found to hold dates
     title = "The data"
     if_repeated = "Rename or remove one."
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import numbers
 from collections.abc import Callable, Hashable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,15 @@ def as_array(values: Any, what: str) -> Any:
     if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
         return np.asarray(values, dtype=object)  # NumPy would make text of the numbers as well
     return array
+
+
+def holds_dates(values: Any) -> bool:
+    kind = getattr(values, "dtype", None) if library_of(values) != "pyarrow" else values.type
+    if kind is None or (isinstance(kind, np.dtype) and kind.kind == "O"):
+        return any(isinstance(cell, datetime.date | np.datetime64) for cell in islice(values, 100))
+    if isinstance(kind, np.dtype):
+        return kind.kind == "M"
+    return str(kind).lower().startswith(("date", "timestamp", "period"))
 
 
 def days(values: Any) -> Any:
@@ -186,6 +196,10 @@ def _from_pandas(series: Any, what: str, as_labels: bool) -> Any:
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
         return series.values
+    if not hasattr(series, "iloc"):
+        import pandas as pd
+
+        series = pd.Series(series)  # from an index or a bare array
     if dtype.name == "category":
         return Categories(series.array.codes, _plain_labels(dtype.categories.tolist()), True)
     if dtype.name.startswith(("date32", "date64", "dictionary")):

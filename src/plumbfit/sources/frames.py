@@ -75,10 +75,9 @@ class FrameTable(Table):
         if isinstance(self.data, Mapping):
             index = check_aligned({f"data[{name!r}]": values for name, values in raw.items()})
         locate = locator(index)
-        columns = {
-            name: ColumnReader(name, want, self._options).read(raw[name], locate)
-            for name, want in wants.items()
-        }
+        readers = {name: ColumnReader(name, want, self._options) for name, want in wants.items()}
+        columns = {name: reader.read(raw[name], locate) for name, reader in readers.items()}
+        self.dates = frozenset(name for name, reader in readers.items() if reader.kind == "dates")
         n_rows = self.length(columns)
         for role, column in extra.items():
             check_length(len(column), describe(role), n_rows, "data")

@@ -69,6 +69,7 @@ class StreamTable(Table):
                 name: _whole(reader.read(piece.columns[name], piece.locate))
                 for name, reader in readers.items()
             }
+            self.dates = frozenset(name for name in readers if readers[name].kind == "dates")
             rows = range(start, start + piece.n_rows)
             yield Batch(columns, rows, _from(start, piece.locate)), piece
             start = rows.stop

@@ -9,6 +9,7 @@ from typing import Any
 
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError
 from plumbfit.sources.base import Table
+from plumbfit.sources.files.file import File
 from plumbfit.sources.frames import FrameTable, is_frame, is_lazy
 from plumbfit.sources.options import ReadOptions
 
@@ -17,7 +18,7 @@ _ARCHIVES = re.compile(rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh.1AY&SY|7z\xbc\xaf")
 
 
 def is_file(data: object) -> bool:
-    return isinstance(data, str | os.PathLike) or hasattr(type(data), "read")
+    return isinstance(data, str | os.PathLike | File) or hasattr(type(data), "read")
 
 
 def open_table(data: Any, options: ReadOptions, named: Collection[str]) -> Table:
@@ -42,9 +43,8 @@ def open_table(data: Any, options: ReadOptions, named: Collection[str]) -> Table
 
 def _open_file(data: Any, options: ReadOptions, named: Collection[str]) -> Table:
     from plumbfit.sources.files import columnar, delimited
-    from plumbfit.sources.files.file import File
 
-    file = File(data)
+    file = data if isinstance(data, File) else File(data)
     if _ARCHIVES.match(file.start):
         raise DataError(f"{file.title} is compressed, and not with gzip. Unpack it first.")
     if file.start.startswith(_WORKBOOKS):

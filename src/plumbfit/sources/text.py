@@ -13,7 +13,7 @@ import numpy as np
 from plumbfit.errors import DataError, quoted
 from plumbfit.sources import dates, numerals
 from plumbfit.sources.base import Categories, Want
-from plumbfit.sources.columns import library_of, read_column, relabel, without_unused
+from plumbfit.sources.columns import holds_dates, library_of, read_column, relabel, without_unused
 from plumbfit.sources.options import ReadOptions
 
 # Missing in any column. The second set are words that may well be a label, such as a dose "None".
@@ -104,6 +104,18 @@ class ColumnReader:
 
     def read(self, values: Any, locate: Callable[[int], str]) -> Any:
         """Numbers, or `Categories` with the marks for missing values taken out."""
+        column = self._read(values, locate)
+        if self.kind == "numbers" and holds_dates(values):
+            self.kind = "dates"
+        if self._want is Want.DATES and self.kind == "numbers" and not self._typed:
+            for row in np.flatnonzero(~np.isnan(column[:]))[:1].tolist():
+                raise DataError(
+                    f"Column {quoted(self.name)} held dates in the fit, but has a number in "
+                    f"{locate(row)}. Programs count days from different starts, so write dates."
+                )
+        return column
+
+    def _read(self, values: Any, locate: Callable[[int], str]) -> Any:
         if library_of(values) == "polars" and str(values.dtype) == "String":
             numbers = self._read_plain(values)
             values = values if numbers is None else numbers
@@ -112,7 +124,7 @@ class ColumnReader:
         if not isinstance(column, Categories):
             self.kind, self._assumed = self.kind or "numbers", self.mark or "."
             return self._without_sentinels(column)
-        if column.ordered and self._want is not Want.NUMBERS:
+        if column.ordered and not self._want.is_numeric:
             return column if self._in_pieces else without_unused(column)
         column = self._read_text(column, locate)
         return column if isinstance(column, Categories) else self._without_sentinels(column)
@@ -159,7 +171,7 @@ class ColumnReader:
                 return kind
         if all(cell.lower() in _TRUTH for cell, _ in sample):
             return "truth values"
-        return "numbers" if self._want is Want.NUMBERS else "labels"
+        return "numbers" if self._want.is_numeric else "labels"
 
     def _convert(self, texts: list[str | None], cell_at: Callable[[int], str]) -> Any:
         """NaN where a text is not of the column's kind."""
@@ -205,7 +217,7 @@ class ColumnReader:
 
     def _stray(self, where: str, cell: str | None) -> str:
         ways = f"Correct the cell, or read it as missing with na_values=[{quoted(cell)}]"
-        if self._want is Want.NUMBERS:
+        if self._want.is_numeric:
             return f"{where}, where {self.kind} are needed. {ways}."
         name = self.name if self.name.isidentifier() else f"`{self.name}`"
         return (

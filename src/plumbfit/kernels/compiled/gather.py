@@ -6,18 +6,18 @@ Arrays arrive as addresses and strides, so that one compiled kernel serves them 
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from plumbfit.kernels.block import DIRECT_TYPES
 from plumbfit.kernels.compiled.jit import helper
 from plumbfit.kernels.compiled.vector import LANES, VECTOR, address, store, transposed, vector
 
 # A row of the table of parts.
 ADDRESS, ROW_STEP, COLUMN_STEP, N_COLUMNS, KIND, TILE_ROW = range(6)
 
-KINDS = {np.dtype(name): kind for kind, name in enumerate(["f8", "f4", "i8", "i4", "?"])}
+KINDS = {dtype: kind for kind, dtype in enumerate(DIRECT_TYPES)}
 _ELEMENTS = [ir.DoubleType(), ir.FloatType(), ir.IntType(64), ir.IntType(32), ir.IntType(8)]
 
 

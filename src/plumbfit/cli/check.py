@@ -1,0 +1,58 @@
+"""`plumbfit check`."""
+
+from typing import Annotated, Any
+
+import typer
+
+import plumbfit
+from plumbfit.cli import model, options, output
+from plumbfit.cli.fit import as_dict
+from plumbfit.errors import check_choice
+
+EXAMPLES = """\b
+Examples:
+  plumbfit check houses.csv "price ~ area + town"
+  plumbfit check houses.csv "price ~ area + town" --fail-on warning --json
+"""
+FOUND = 3  # the exit code for findings, apart from those for errors
+_FAILING = {"never": (), "warning": ("warning",), "note": ("warning", "note")}
+_IN_JSON = (
+    "findings",
+    "reset",
+    "breusch_pagan",
+    "durbin_watson",
+    "jarque_bera",
+    "loo_rmse",
+    "vif",
+    "gvif",
+)
+
+
+@options.also(model.OPTIONS, options.READING)
+def command(
+    data: options.Data,
+    formula: options.Formula,
+    fail_on: Annotated[
+        str,
+        typer.Option(
+            metavar="LEVEL", help=f"Exit with {FOUND} on any warning, on any note, or never."
+        ),
+    ] = "never",
+    json: options.Json = False,
+    **rest: Any,
+) -> None:
+    """Fit a model, test its assumptions, and say what is wrong and what to do."""
+    from plumbfit.sources.files.file import File
+
+    check_choice("--fail-on", fail_on, tuple(_FAILING))
+    keywords, reading = model.keywords(rest), options.reading(rest)
+    file = File(data)  # standard input can be read only once
+    with output.progress_bar():
+        fit = plumbfit.fit(formula, file, **keywords, **reading)
+        found = fit.diagnose(file, **reading)
+    if json:
+        output.print_json(as_dict(fit, 0.95) | {name: getattr(found, name) for name in _IN_JSON})
+    else:
+        print(fit.summary().partition("\n\n")[0], output.as_flags(repr(found)), sep="\n\n")
+    if any(finding.severity in _FAILING[fail_on] for finding in found.findings):
+        raise typer.Exit(FOUND)
