@@ -6,7 +6,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -29,7 +29,6 @@ class Case:
     target: float
     truth: Callable | None = None  # of the data; without it, the peers' answers are the check
     digits: float = 9  # that plumbfit's answer must have
-    context: dict[str, Callable] = field(default_factory=dict)  # shown, but not the one to beat
 
 
 def best_time(run):
@@ -85,13 +84,12 @@ def show(seconds):
 
 def run(cases):
     """Print a Markdown table, and exit with an error if one of plumbfit's answers is wrong."""
-    print(
-        "| Input | plumbfit, ms | Peers, ms (correct digits) | Ratio | Target |\n|---|--:|---|--:|--:|"
-    )
+    print("| Input | plumbfit, ms | Peers, ms (digits) | Ratio | Target |\n|---|--:|---|--:|--:|")
     wrong = []
     for case in cases:
-        everyone = case.contenders | case.context
-        results = {name: in_process(case, timed(prepare)) for name, prepare in everyone.items()}
+        results = {
+            name: in_process(case, timed(prepare)) for name, prepare in case.contenders.items()
+        }
         failed = {name: why for name, why in results.items() if isinstance(why, str)}
         if OURS in failed:
             sys.exit(f"{case.name}: {failed[OURS]}")
@@ -99,7 +97,7 @@ def run(cases):
         peers = {name: result for name, result in results.items() if name not in failed}
         truths = [in_process(case, case.truth)] if case.truth else [a for _, a in peers.values()]
         truths = [truth for truth in truths if truth is not None]
-        if max(digits_of(answer, truth) for truth in truths) < case.digits:
+        if truths and not max(digits_of(answer, truth) for truth in truths) >= case.digits:
             wrong.append(case.name)
         cells = [
             f"{name} {show(time)}"
@@ -110,8 +108,8 @@ def run(cases):
             )
             for name, (time, found) in sorted(peers.items(), key=lambda item: item[1][0])
         ] + [f"{name}: {why}" for name, why in failed.items()]
-        ratio = min(time for name, (time, _) in peers.items() if name in case.contenders) / seconds
-        verdict = f"{case.target:.2g}" + ("" if ratio >= case.target else " missed")
+        ratio = min((time for time, _ in peers.values()), default=np.nan) / seconds
+        verdict = f"{case.target:.2g}" + (" missed" if ratio < case.target else "")
         print(
             f"| {case.name} | {show(seconds)} | {'; '.join(cells)} | {ratio:.2f} | {verdict} |",
             flush=True,

@@ -37,8 +37,8 @@ _LABELS = (Role.CLUSTER, Role.SECOND_CLUSTER)
 def _read_side(role: Role, values: Any, n_rows: int | None = None) -> Any:
     if role in _LABELS:
         return read_column(values, role.value, as_labels=True)
-    if role is not Role.Y and isinstance(values, numbers.Real) and n_rows is not None:
-        return np.broadcast_to(float(values), n_rows)  # one value for all rows
+    if role is Role.SIGMA and isinstance(values, numbers.Real):  # one value for all rows
+        return float(values) if n_rows is None else np.broadcast_to(float(values), n_rows)
     return arrays.read_vector(values, role._value_)
 
 
@@ -127,7 +127,9 @@ def for_formula(
     source, keys = _select(table, wants, sides)
     weighing = tuple(key for role, key in keys.items() if role not in _LABELS)
     learn(calls, source, weighing, keys.get(Role.FREQUENCY))
-    design = FormulaDesign(formula, calls, [key for key in source.factors if key in wants], intercept)
+    design = FormulaDesign(
+        formula, calls, [key for key in source.factors if key in wants], intercept
+    )
     design.date_columns = sorted(table.dates)
     return Setup(source, design, keys, table.index)
 

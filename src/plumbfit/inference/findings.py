@@ -87,7 +87,10 @@ def structural_findings(
             f"Only about {count(solution.digits // 1, 'digit')} of the coefficients can be trusted."
         )
         yield Finding(
-            "few-digits", "warning", message, "Remove terms that nearly repeat others; a textbook solver also loses digits."
+            "few-digits",
+            "warning",
+            message,
+            "Remove terms that nearly repeat others; a textbook solver also loses digits.",
         )
     if isinstance(design, FormulaDesign):
         for name, levels in design.levels.items():

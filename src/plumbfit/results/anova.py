@@ -45,6 +45,7 @@ def anova(*fits: Fit, type: int | str = 1) -> Any:
     sums = sums_of(record.design, record.solution)
     df = np.array([*(df for df, _ in sums), fit.df_resid])
     roots = np.array([*(size for _, size in sums), record.solution.residual_norm])
+    roots[:-1][df[:-1] == 0] = np.nan
     f, p = _tests(np.append(roots[:-1], np.nan), df, fit)
     columns = {"df": df, "sum_sq": roots**2, "mean_sq": roots**2 / df, "f": f, "p": p}
     return named_table("term", [*record.design.terms, "Residual"], columns, record.settings.pandas)

@@ -194,7 +194,13 @@ def _check_shapes(record: Record, names: Any) -> None:
     dependence, extent = solution.dependence, solution.extent
     if not isinstance(names, list) or len(names) != width - 1 or names != record.design.names:
         raise Malformed("names")
-    by_position = (solution.residual.shift, solution.residual.coef, extent.minimum, extent.maximum, extent.lengths)
+    by_position = (
+        solution.residual.shift,
+        solution.residual.coef,
+        extent.minimum,
+        extent.maximum,
+        extent.lengths,
+    )
     sized: list[tuple[Any, tuple[int, ...]]] = [(a, (width,)) for a in by_position]
     sized += [(a, (width - 1,)) for a in (solution.coef, solution.unit_stderr)]
     if solution.root is not None:
@@ -213,12 +219,19 @@ def _check_shapes(record: Record, names: Any) -> None:
         if covariance.lost is not None:
             sized.append((covariance.lost, (max(1, len(covariance.lost)), solution.rank)))
     if record.outcome is not None and (history := record.outcome.history) is not None:
-        sized += [(a, (max(1, len(history.weights)),)) for a in (history.step, history.loss, history.gradient_norm)]
-    if not set(record.ranges) <= set(record.design.wants(response=False)) or any(len(r) != 2 for r in record.ranges.values()):
+        sized += [
+            (a, (max(1, len(history.weights)),))
+            for a in (history.step, history.loss, history.gradient_norm)
+        ]
+    if not set(record.ranges) <= set(record.design.wants(response=False)) or any(
+        len(r) != 2 for r in record.ranges.values()
+    ):
         raise Malformed("ranges")
     if (record.loss is None) != (record.settings.loss == "own"):
         raise Malformed("settings.loss")
-    if not np.isfinite(extent.lengths[:-1]).all() or (solution.root is not None and not np.isfinite(nearest(solution.root)).all()):
+    if not np.isfinite(extent.lengths[:-1]).all() or (
+        solution.root is not None and not np.isfinite(nearest(solution.root)).all()
+    ):
         raise Malformed("solution.root")
     for array, shape in sized:
         parts = (array.hi, array.lo) if isinstance(array, Doubled) else (array,)

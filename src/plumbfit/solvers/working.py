@@ -143,7 +143,7 @@ class Rows:
         if weights is None:
             return np.column_stack([totals(self.block, at.shift, v)[at.kept] for v in vectors])
         weights = np.maximum(weights, _LEAST_WEIGHT)
-        block = self.block.without_response().withcolumns([v / weights for v in vectors], weights)
+        block = self.block.without_response().with_columns([v / weights for v in vectors], weights)
         found, skipped = moments(block, Recipe(shift=np.append(at.shift, np.zeros(len(vectors)))))
         wanted = np.append(at.kept, np.arange(len(at.shift), block.width))
         return found.products.hi[at.kept[:, None], wanted] * (np.nan if len(skipped) else 1.0)

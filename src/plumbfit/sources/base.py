@@ -226,4 +226,7 @@ class Table(ABC):
 
     @abstractmethod
     def select(self, wants: Mapping[Any, Want], extra: Mapping[Hashable, Any]) -> Source:
-        """A source of the wanted columns, and of `extra` ones that the caller has as arrays."""
+        """A source of the wanted columns, and of `extra` ones that the caller has as arrays.
+
+        A float among those stands for every row.
+        """

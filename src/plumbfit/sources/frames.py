@@ -79,6 +79,7 @@ class FrameTable(Table):
         columns = {name: reader.read(raw[name], locate) for name, reader in readers.items()}
         self.dates = frozenset(name for name, reader in readers.items() if reader.kind == "dates")
         n_rows = self.length(columns)
+        extra = {k: np.broadcast_to(v, n_rows) if type(v) is float else v for k, v in extra.items()}
         for role, column in extra.items():
             check_length(len(column), describe(role), n_rows, "data")
         return MemorySource(columns | dict(extra), n_rows, locate)

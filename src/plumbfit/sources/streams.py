@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
 from plumbfit.errors import DataError
 from plumbfit.sources import progress
 from plumbfit.sources.base import (
@@ -77,6 +79,8 @@ class StreamTable(Table):
 
     def select(self, wants: Mapping[Any, Want], extra: Mapping[Hashable, Any]) -> Source:
         stamp = self.stamp()
+        constants = {key: value for key, value in extra.items() if type(value) is float}
+        extra = {key: column for key, column in extra.items() if key not in constants}
 
         def one_pass() -> Iterator[Batch]:
             stop = 0
@@ -84,6 +88,7 @@ class StreamTable(Table):
                 stop = batch.rows.stop
                 if all(len(column) >= stop for column in extra.values()):
                     given = {key: column[batch.rows.start : stop] for key, column in extra.items()}
+                    given |= {key: np.full(len(batch.rows), v) for key, v in constants.items()}
                     yield Batch({**batch.columns, **given}, batch.rows, batch.locate)
             if self.stamp() != stamp:
                 raise DataError(f"{self.title} changed while it was being read. Run this again.")
