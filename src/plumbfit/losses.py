@@ -84,7 +84,7 @@ class Huber:
         return slope * (_floats(r) - slope / 2)
 
     def slope(self, r: Any) -> Array:
-        return _floats(r).clip(-self._threshold, self._threshold)
+        return np.minimum(np.maximum(r, -self._threshold), self._threshold)
 
     def curvature(self, r: Any) -> Array:
         return (np.abs(r) <= self._threshold).astype(np.float64)

@@ -28,7 +28,7 @@ LEAST_CURVATURE = 0.02  # share of the residual variance
 LEAST_SPREAD = 0.1  # the standard deviation of the residuals' size, relative to its mean
 LEAST_CORRELATION = 0.1
 LEAST_OUTLIER = 0.01  # share of the residual sum of squares
-_SAMPLE_CELLS = 60_000
+_SAMPLE_CELLS = 30_000
 _MOST_COLUMNS = 50  # that are tried one by one
 FITTED = "the fitted value"
 

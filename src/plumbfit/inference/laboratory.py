@@ -46,7 +46,7 @@ def lack_of_fit(passes: Passes, solution: Solution) -> Test:
     def work(rows: Rows, r: Array) -> list[tuple[Array, Array, Array, float]]:
         return [_pooled(_row_keys(rows), rows.weighted(np.ones(len(r))), r / unit)]
 
-    parts = passes.sum(solution.residual, work, copies=True)
+    parts = passes.sum(solution.residual, work)
     keys, totals, means, pure = _pooled(
         *(np.concatenate([part[k] for part in parts]) for k in range(3))
     )

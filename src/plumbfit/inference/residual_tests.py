@@ -52,7 +52,7 @@ class Inspection:
         n_input = passes.problem.source.n_rows
         self._table = None if n_input is None else np.empty((len(ROW_COLUMNS), n_input))
 
-        parts = list(passes.map(solution.residual, self._work, copies=True))
+        parts = list(passes.map(solution.residual, self._work))
         self.table = np.hstack([part[0] for part in parts]) if self._table is None else self._table
         self.sums = {name: sum(part[1][name] for part in parts) for name in parts[0][1]}
         ends = [part[2] for part in parts if part[2]]
@@ -116,22 +116,20 @@ class Inspection:
             "loo": total(squares / rest),
             "powers": np.array([[np.einsum("i,i->", a, b) for b in (f2, f3, scaled)] for a in powers]),
         }  # fmt: skip
-        counts = np.ones(len(r)) if rows.counts is None else rows.counts
+        counts = rows.counts
         spread = u2 if rows.counts is None else u2 * counts
         if rows.weights is None:
-            found = rows.products(counts, spread, *powers)
-            sums["spread"], sums["on_terms"] = found[:, :-2], found[:, -2:]
+            found = at.whitener @ rows.products(None, spread, *powers)
+            sums["spread"], sums["on_terms"] = found[:, 0], found[:, 1:]
         else:
-            sums["spread"], sums["on_terms"] = (
-                rows.products(counts, spread),
-                rows.products(None, *powers),
-            )
-        sums["spread"], sums["on_terms"] = (
-            at.whitener @ sums["spread"],
-            at.whitener @ sums["on_terms"],
-        )
+            found = at.whitener @ rows.products(counts, spread, gram=True)
+            sums["gram"], sums["spread"] = found[:, :-1] @ at.whitener.T, found[:, -1]
+            sums["on_terms"] = at.whitener @ rows.products(None, *powers)
         if not self._passes.problem.design.intercept:
-            sums["ones"] = at.whitener @ rows.products(None, counts)[:, 0]
+            sums["ones"] = (
+                at.whitener
+                @ rows.products(None, np.ones(len(r)) if counts is None else counts)[:, 0]
+            )
         return out, sums, (u[0], u[-1]) if len(u) else None, self._suspects(rows, table, squares)
 
     def _suspects(self, rows: Rows, table: Array, squares: Array) -> list[Suspect]:
@@ -181,8 +179,8 @@ class Inspection:
 
     def spread(self, intercept: bool) -> Test:
         """Breusch and Pagan's, as studentised by Koenker: n R² of the squared residuals on the terms."""
-        whitener, n, total = self._passes.coordinates.whitener, self.nobs, self.sums["u2"]
-        gram, right = self.sums["spread"][:, :-1] @ whitener.T, self.sums["spread"][:, -1]
+        n, total, right = self.nobs, self.sums["u2"], self.sums["spread"]
+        gram = self.sums.get("gram", n * np.eye(len(right)))  # whitened columns are orthogonal
         if not intercept:  # this regression has one all the same
             ones = self.sums["ones"]
             gram, right = np.block([[n, ones], [ones[:, None], gram]]), np.append(total, right)

@@ -193,9 +193,7 @@ def _newey_west(
         meat += windows @ windows.T
         return scores[:, scores.shape[1] - lags :]
 
-    for scores in passes.map(
-        line, lambda rows, r: rows.columns * rows.weighted(slope(r)), copies=True
-    ):
+    for scores in passes.map(line, lambda rows, r: rows.columns * rows.weighted(slope(r))):
         earlier = add(scores)
     add(np.zeros((rank, lags)))
     return meat / (lags + 1)

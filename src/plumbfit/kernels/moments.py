@@ -24,7 +24,7 @@ class Recipe:
     shift: Array | None = None  # None lets each block choose its own
     guess: Array | None = None  # a combination of the shifted columns that replaces the last one
     precision: Precision = Precision.PLAIN
-    last_only: bool = False  # only the products with the last column are needed
+    last_only: int = 0  # if not 0, only the products with so many last columns are needed
 
 
 @dataclass(slots=True)

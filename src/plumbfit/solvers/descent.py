@@ -193,7 +193,7 @@ class Descent:
         self, line: Combination, rng: np.random.Generator
     ) -> Iterator[tuple[Array, Array, Array]]:
         """Each batch's rows as variables, with their residuals at `line` and their weights."""
-        for rows, residuals in self.passes.map(line, lambda rows, r: (rows, r), copies=True):
+        for rows, residuals in self.passes.map(line, lambda rows, r: (rows, r)):
             order = rng.permutation(len(residuals))
             z = self._variables(rows.block).T[order]
             yield (

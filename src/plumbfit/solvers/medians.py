@@ -34,8 +34,10 @@ class Bracket:
         ]
 
     @staticmethod
-    def median(found: tuple[Array, list[Any]]) -> float | None:
+    def median(passes: Passes, found: tuple[Array, list[Any]]) -> float | None:
         (below, total), parts = found
+        if passes.fold is not None:
+            below, total = below + passes.fold.totals[1], total + passes.fold.totals[2]
         if any(part is None for part in parts):
             return None
         values, ranks = np.concatenate([part[0] for part in parts]), _HALF * total - below
@@ -54,7 +56,7 @@ class Bracket:
 def median_size(passes: Passes, line: Combination) -> float:
     """One pass over few rows, or two over many."""
     if passes.n_rows <= _MOST_COLLECTED:
-        found = Bracket.median(passes.sum(line, Bracket()))
+        found = Bracket.median(passes, passes.sum(line, Bracket()))
         if found is not None:
             return found
     plan, results = order_statistics(lambda total: _HALF * total), None

@@ -14,7 +14,7 @@ from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import EPS, Array
 from plumbfit.losses import Huber, Power, SmoothLoss
 from plumbfit.solvers.factor import plain_factor
-from plumbfit.solvers.solution import times
+from plumbfit.solvers.solution import dot, times
 from plumbfit.solvers.working import Passes, Rows
 
 TOLERANCE = 1e-10  # of a step, relative to the residuals; the error after it is far smaller
@@ -36,6 +36,13 @@ class Point:
     hessian: Array | None = None
     drift: Array | None = None  # how `descent` changes with the logarithm of Huber's threshold
     extra: Any = None
+    solve: Callable[[Array], Array] | None = None
+
+    def newton(self, vector: Array) -> Array:
+        """The inverse of the Hessian times a vector."""
+        assert self.hessian is not None
+        self.solve = self.solve or _inverse_of(self.hessian)
+        return self.solve(vector)
 
 
 @dataclass(slots=True)
@@ -45,52 +52,62 @@ class Objective:
     passes: Passes
     loss: SmoothLoss
     unit: float = 1.0
-    second_order: bool = True
-    # Where the loss is straight, this share of slope / r stands in for its curvature.
-    damping: float = _LEAST_DAMPING
+    damping: float = _LEAST_DAMPING  # how much curvature to lend rows where the loss is straight
     also: Callable[[Rows, Array], Any] | None = None  # more work for the same pass
+    _share_inside: float = 0.01
 
     def at(self, line: Combination) -> Point:
-        loss, has_drift = self.loss, isinstance(self.loss, Huber)
+        loss = self.loss
 
         def work(rows: Rows, residuals: Array) -> tuple[Any, ...]:
-            r = residuals if self.unit == 1 else residuals / self.unit
+            r = residuals * (1 / self.unit)
             slope, curvature = derivatives(loss, r)
-            size = np.abs(slope)
-            sums = np.array([rows.total(loss(r)), rows.total(size), rows.total(curvature)])
             vectors = [rows.weighted(slope)]
-            weights = None
-            if self.second_order:
-                if has_drift:
-                    vectors.append(rows.weighted(slope - curvature * r))
-                if not isinstance(loss, Power):
-                    size *= self.damping / (np.abs(r) + size / 1e3 + 1e-300)
-                    curvature = np.maximum(curvature, size)
-                weights = rows.weighted(curvature)
+            if isinstance(loss, Huber):  # up to a constant, and without forming it row by row
+                value = (
+                    dot(vectors[0], r)
+                    - dot(vectors[0], slope) / 2
+                    + loss.slope(0.0) * vectors[0].sum()
+                )
+            else:
+                value = rows.total(loss(r))
+            sums = np.array([value, np.abs(vectors[0]).sum(), rows.total(curvature)])
+            extra = self.also(rows, residuals) if self.also else 0
+            if isinstance(loss, Huber):
+                vectors.append(rows.weighted(curvature * r))
             return (
                 sums,
-                rows.products(weights, *vectors),
-                self.also(rows, residuals) if self.also else 0,
+                rows.products(rows.weighted(self._damped(r, slope, curvature)), *vectors),
+                extra,
             )
 
         sums, products, extra = self.passes.sum(line, work)
+        if self.passes.fold is not None:
+            self.passes.fold.add_to(line, self.unit, sums, products)
         value, slopes, curvatures = sums.tolist()
+        self._share_inside = max(curvatures, 1.0) / self.passes.n_rows
         scale = self.unit * slopes / curvatures if curvatures > 0 else math.inf
-        if not self.second_order:
-            return Point(line, value, products[:, 0], scale, slopes, curvatures, extra=extra)
         rank = len(products)
-        drift = products[:, -1] if has_drift else None
+        descent = products[:, rank]
         return Point(
             line,
             value,
-            products[:, rank],
+            descent,
             scale,
             slopes,
             curvatures,
             products[:, :rank],
-            drift,
+            descent - products[:, -1],
             extra,
         )
+
+    def _damped(self, r: Array, slope: Array, curvature: Array) -> Array:
+        if isinstance(self.loss, Power):
+            return curvature
+        if self.damping == _LEAST_DAMPING and self.passes.is_large and isinstance(self.loss, Huber):
+            return np.maximum(curvature, _LEAST_DAMPING * self._share_inside)
+        size = np.abs(slope)  # at full damping this is reweighted least squares, which is safe
+        return np.maximum(curvature, size * self.damping / (np.abs(r) + size / 1e3 + 1e-300))
 
     def moved(self, point: Point, step: Array) -> Combination:
         return self.passes.coordinates.moved(point.line, step * self.unit)
@@ -105,7 +122,7 @@ class Objective:
         for _ in range(_MOST_TRIALS):
             point = self.at(self.moved(start, t * step))
             left = point.descent.dot(step) / initial
-            rose = not point.value <= start.value + 1e-9 * abs(start.value)
+            rose = not point.value <= start.value + 1e-9 * (abs(start.value) + start.slopes)
             if -min(slack, 0.5) <= left <= slack and not rose:
                 return point, t
             if left > 0:
@@ -133,7 +150,7 @@ def derivatives(loss: SmoothLoss, r: Array) -> tuple[Array, Array]:
     return loss.slope(r), loss.curvature(r)
 
 
-def inverse_of(hessian: Array) -> Callable[[Array], Array]:
+def _inverse_of(hessian: Array) -> Callable[[Array], Array]:
     """Solves with a matrix that may be singular, where some terms rest on rows of no curvature."""
     lengths = np.sqrt(hessian.diagonal())
     lengths = np.where(lengths > 0, lengths, 1.0)
@@ -166,8 +183,7 @@ def minimise(
     at, loss = objective.passes.coordinates, objective.loss
     point, least, stalled = objective.at(line), math.inf, 0
     for _ in range(most_steps):
-        assert point.hessian is not None
-        step = inverse_of(point.hessian)(point.descent)
+        step = point.newton(point.descent)
         distance = at.distance(step) * objective.unit
         # Sums in double-double are exact, but a residual is still rounded to float64.
         floor = 8 * EPS * (0.0 if point.line.exact else at.size(point.line))

@@ -36,11 +36,11 @@ class _Rounded(Huber):
     tilt: float = 0.0
 
     def __call__(self, r: Any) -> Array:
-        inside = r.clip(-1, 1)
-        return (inside + self.tilt) * r + (1 - inside * inside) / 2
+        inside = super().slope(r)
+        return (inside + self.tilt) * r - inside * inside / 2
 
     def slope(self, r: Any) -> Array:
-        return r.clip(-1, 1) + self.tilt
+        return super().slope(r) + self.tilt
 
 
 def _enough(passes: Passes) -> int:

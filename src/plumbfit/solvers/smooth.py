@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from dataclasses import dataclass
 
@@ -10,8 +11,9 @@ import numpy as np
 from plumbfit.errors import ConvergenceError
 from plumbfit.kernels.block import Combination
 from plumbfit.losses import Huber, Power, SmoothLoss
+from plumbfit.solvers.folding import folded
 from plumbfit.solvers.medians import Bracket, median_size
-from plumbfit.solvers.newton import TOLERANCE, Minimum, Objective, finish, inverse_of, minimise
+from plumbfit.solvers.newton import TOLERANCE, Minimum, Objective, finish, minimise
 from plumbfit.solvers.working import Passes
 
 HUBER_THRESHOLD = 1.345  # in units of the scale: 95% efficient on Gaussian noise
@@ -42,8 +44,8 @@ def subsample(passes: Passes, line: Combination) -> Passes | None:
 def change_threshold(objective: Objective, found: Minimum, threshold: float) -> Combination:
     """Give a Huber objective a new threshold. If no row changes sides, this is its new minimum."""
     point = found.point
-    assert point.hessian is not None and point.drift is not None
-    drift = inverse_of(point.hessian)(point.drift) * (threshold / objective.unit - 1)
+    assert point.drift is not None
+    drift = point.newton(point.drift) * (threshold / objective.unit - 1)
     line = objective.moved(point, found.step + drift)
     objective.unit = threshold
     return line
@@ -62,7 +64,8 @@ def solve_smooth(passes: Passes, loss: SmoothLoss, line: Combination) -> Optimum
             if start and not start.scale:
                 start.scale = median_size(passes, start.line) / MAD_OF_GAUSSIAN or math.nan
             if start and start.scale > 0:
-                return _with_scale(passes, start.line, start.scale, TOLERANCE)
+                start = _closer(passes, start)
+                return _with_scale(passes, start.line, start.scale, TOLERANCE, 1e-3)
             return _with_scale(passes, line, None, TOLERANCE)
         if sample is not None:
             line = _with_threshold(sample, line, loss.delta, median_size(sample, line), _ROUGH).line
@@ -75,6 +78,26 @@ def solve_smooth(passes: Passes, loss: SmoothLoss, line: Combination) -> Optimum
     )
     found = minimise(objective, line)
     return Optimum(finish(objective, found), found.error)
+
+
+def _closer(passes: Passes, start: Optimum) -> Optimum:
+    """In two passes, most often the solution itself. The caller checks it on all rows."""
+    if passes.coordinates.whitens:
+        return start
+    first = _with_scale(passes, start.line, start.scale, 0.5)
+    margin = min(first.error / 3, first.scale * min(0.07, 1e5 / passes.n_rows))
+    if not first.scale:
+        return start
+    near = folded(
+        passes, first.line, HUBER_THRESHOLD * first.scale, MAD_OF_GAUSSIAN * first.scale, margin
+    )
+    with contextlib.suppress(ConvergenceError):
+        found = (
+            _with_scale(near, first.line, first.scale, TOLERANCE / 100) if near.n_rows else first
+        )
+        if abs(found.scale - first.scale) < 4 * margin:
+            return found
+    return first
 
 
 def _with_threshold(
@@ -97,24 +120,29 @@ def _with_threshold(
 
 
 def _with_scale(
-    passes: Passes, line: Combination, scale: float | None, tolerance: float
+    passes: Passes, line: Combination, scale: float | None, tolerance: float, change: float = 0.03
 ) -> Optimum:
-    """The scale s at which the fit's median |residual| is 0.6745 s, by secant steps on s."""
+    """The scale s at which the fit's median |residual| is 0.6745 s, by secant steps on s.
+
+    `change` is the share by which `scale` is expected to be off.
+    """
     at = passes.coordinates
     if scale is None:
         scale = median_size(passes, line) / MAD_OF_GAUSSIAN
     if scale <= at.rounding(line):
         return Optimum(line, 0.0, 0.0)
     objective = Objective(passes, UNIT_HUBER, HUBER_THRESHOLD * scale)
-    low, high, earlier, change = 0.0, math.inf, None, 0.03
+    low, high, earlier = 0.0, math.inf, None
     for _ in range(_MOST_SCALES):
-        reach = 1.0 if passes.n_rows < 10_000 else min(max(3 * change, 100 / passes.n_rows), 0.04)
+        reach = 1.0 if not passes.is_large else min(max(3 * change, 100 / passes.n_rows), 0.04)
         middle = MAD_OF_GAUSSIAN * scale
         objective.also = Bracket(
             middle * (1 - reach), middle * (1 + reach) if reach < 1 else math.inf
         )
         found = minimise(objective, line, max(tolerance, min(change / 2, 0.02)))
-        median = Bracket.median(found.point.extra)
+        median = Bracket.median(passes, found.point.extra)
+        if median is None and passes.fold is not None:
+            break
         if median is None:
             median = median_size(passes, found.point.line)
         gap, rounding = median / MAD_OF_GAUSSIAN - scale, at.rounding(found.point.line)
@@ -150,5 +178,5 @@ def _through(passes: Passes, plane: Combination) -> Combination:
     """One more step toward the rows that lie on the plane, which polishes the last digits."""
     objective = Objective(passes, UNIT_HUBER, 64 * passes.coordinates.rounding(plane))
     point = objective.at(plane)
-    assert point.hessian is not None and point.drift is not None
-    return objective.moved(point, inverse_of(point.hessian)(point.descent - point.drift))
+    assert point.drift is not None
+    return objective.moved(point, point.newton(point.descent - point.drift))

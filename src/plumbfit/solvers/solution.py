@@ -135,7 +135,11 @@ def times(matrix: Any, vector: Any) -> Any:
 
 def sum_of_squares(matrix: Array) -> float:
     flat = matrix.ravel("K")
-    return float(flat.dot(flat) if len(flat) < _UNTHREADED else np.einsum("i,i->", flat, flat))
+    return dot(flat, flat)
+
+
+def dot(a: Array, b: Array) -> float:
+    return float(a.dot(b) if len(a) < _UNTHREADED else np.einsum("i,i->", a, b))
 
 
 def digits_of(relative_error: float) -> float:

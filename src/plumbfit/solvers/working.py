@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy as np
 from plumbfit.design.problem import Problem, Result
 from plumbfit.kernels.block import SMALL_CELLS, Block, Combination, concatenate
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, nearest
-from plumbfit.kernels.moments import Recipe, moments, totals
+from plumbfit.kernels.moments import Recipe, moments
 from plumbfit.solvers.factor import amplification
 from plumbfit.solvers.solution import Solution, norm, unshift
 from plumbfit.sources.base import Batch, Role
@@ -78,7 +78,7 @@ class Coordinates:
 
     def moved(self, line: Combination, step: Array) -> Combination:
         """The residual line after a step in working coordinates."""
-        change: Any = Doubled.zeros(len(line.shift)) if self.whitens else np.zeros(len(line.shift))
+        change: Any = (Doubled.zeros if self.whitens else np.zeros)(len(line.shift))
         if self.whitens:
             change[:-1] = step @ Doubled.of(self.root)
             return Combination(line.shift, line.coef - change, True)
@@ -133,19 +133,23 @@ class Rows:
     def total(self, values: Array) -> float:
         return float(self.weighted(values).sum())
 
-    def products(self, weights: Array | None, *vectors: Array) -> Array:
-        """Z' [diag(weights) Z, vectors] for the working columns Z; only Z' vectors without weights."""
-        at = self.coordinates
+    def products(self, weights: Array | None, *vectors: Array, gram: bool = False) -> Array:
+        """Z' [diag(weights) Z, vectors] for the working columns Z.
+
+        Without weights, the first part is left out unless `gram` asks for Z'Z.
+        """
+        at, gram = self.coordinates, gram or weights is not None
         if at.whitens or self.block.is_small:
             z = self.columns
-            right = np.array(vectors) if weights is None else np.vstack([z * weights, *vectors])
-            return z.dot(right.T)
-        if weights is None:
-            return np.column_stack([totals(self.block, at.shift, v)[at.kept] for v in vectors])
-        weights = np.maximum(weights, _LEAST_WEIGHT)
-        block = self.block.without_response().with_columns([v / weights for v in vectors], weights)
-        found, skipped = moments(block, Recipe(shift=np.append(at.shift, np.zeros(len(vectors)))))
-        wanted = np.append(at.kept, np.arange(len(at.shift), block.width))
+            left = [z if weights is None else z * weights] if gram else []
+            return z.dot(np.concatenate([*left, *(v[None] for v in vectors)]).T)
+        if weights is not None:
+            weights = np.maximum(weights, _LEAST_WEIGHT)
+            vectors = tuple(vector / weights for vector in vectors)
+        block = self.block.without_response().with_columns(vectors, weights)
+        shift = np.append(at.shift, np.zeros(len(vectors)))
+        found, skipped = moments(block, Recipe(shift=shift, last_only=0 if gram else len(vectors)))
+        wanted = np.append(at.kept if gram else at.kept[:0], np.arange(len(at.shift), block.width))
         return found.products.hi[at.kept[:, None], wanted] * (np.nan if len(skipped) else 1.0)
 
     def group_totals(self, codes: Indices, n_groups: int, values: Array) -> Array:
@@ -175,10 +179,16 @@ Work = Callable[[Rows, Array], Result]  # takes rows and their residuals
 class Passes:
     """Passes over a problem's usable rows, or over some that are held in memory."""
 
+    fold: Any = None  # a `folding.Fold` of the rows that are not held
+
     def __init__(
         self, problem: Problem, coordinates: Coordinates, n_rows: int, held: Rows | None = None
     ) -> None:
         self.problem, self.coordinates, self.n_rows, self._held = problem, coordinates, n_rows, held
+
+    @property
+    def is_large(self) -> bool:
+        return self._held is None
 
     @staticmethod
     def after(problem: Problem, solution: Solution) -> Passes:
@@ -188,7 +198,7 @@ class Passes:
             passes._held = next(passes.map(solution.residual, lambda rows, _: rows))
         return passes
 
-    def map(self, line: Combination, work: Work[Result], copies: bool = False) -> Iterator[Result]:
+    def map(self, line: Combination, work: Work[Result]) -> Iterator[Result]:
         if self._held is not None:
             return iter([work(self._held, line(self._held.block))])
 
@@ -209,15 +219,15 @@ class Passes:
             counts = None if counts is None else counts[index].astype(np.float64)
             return work(Rows(self.coordinates, block, weights, counts, batch, index), residuals)
 
-        return self.problem.map(on_batch, copies or self.coordinates.whitens)
+        return self.problem.map(on_batch, copies=True)
 
-    def sum(self, line: Combination, work: Work[Any], copies: bool = False) -> Any:
+    def sum(self, line: Combination, work: Work[Any]) -> Any:
         """The total of `work` over all batches. A tuple is added up item by item."""
 
         def add(a: Any, b: Any) -> Any:
             return tuple(map(add, a, b)) if isinstance(a, tuple) else a + b
 
-        return functools.reduce(add, self.map(line, work, copies))
+        return functools.reduce(add, self.map(line, work))
 
     def sample(self, line: Combination, size: int) -> Passes:
         """About `size` rows, drawn at random but always the same."""
@@ -235,14 +245,12 @@ class Passes:
             return block.take(usable), np.ones(len(usable)) if counts is None else counts[usable]
 
         blocks, counts = zip(*self.problem.map(draw), strict=True)
-        block = concatenate(blocks)
-        weights = None if block.weights is None else block.weights / self.coordinates.mean_weight
-        return Passes(
-            self.problem,
-            self.coordinates,
-            block.n_rows,
-            Rows(self.coordinates, block, weights, np.concatenate(counts)),
-        )
+        return self.holding(blocks, np.concatenate(counts))
+
+    def holding(self, blocks: Sequence[Block], counts: Array | None = None) -> Passes:
+        at, block = self.coordinates, concatenate(blocks)
+        weights = None if block.weights is None else block.weights / at.mean_weight
+        return Passes(self.problem, at, block.n_rows, Rows(at, block, weights, counts))
 
 
 def with_line(solution: Solution, line: Combination) -> Solution:

@@ -142,7 +142,7 @@ def accumulate(
     ranges = layout.ranges[:, : tiles.ON_TRIAL]
     ranges[:, :LANES], ranges[:, LANES:] = np.inf, -np.inf
     skipped = np.zeros(block.n_rows, dtype=np.bool_)
-    first = n_dense // SIDE * SIDE if recipe.last_only else 0
+    first = (n_dense + 1 - recipe.last_only) // SIDE * SIDE if recipe.last_only else 0
     n_skipped, log_weights = tiles.accumulate(
         layout.parts, layout.work, layout.ahead, layout.at, values, line, int(recipe.precision),
         block.weights is not None, first, sums, turned, layout.ranges, hi, lo, skipped,
