@@ -206,3 +206,10 @@ def test_a_bad_value_in_a_late_batch_is_found(which, value):
     given[which][299_999] = value
     with pytest.raises(plumbfit.DataError, match=r"row 299,?999"):
         plumbfit.fit(*given[:2], weights=given[2])
+
+
+@pytest.mark.parametrize("others", [{}, {"b": [1.0, 5, 2, 2]}, {"b": pd.Categorical([5, 6, 6, 5])}])
+def test_categories_of_numbers_are_not_fitted_as_numbers(others):
+    frame = pd.DataFrame({"a": pd.Categorical([1, 2, 3, 1]), **others})
+    with pytest.raises(plumbfit.DataError, match="categories"):
+        plumbfit.fit(frame, [1, 2, 3, 5])

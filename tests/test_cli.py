@@ -17,7 +17,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import plumbfit
-from plumbfit.cli import main, output
+from plumbfit.cli import output
 from plumbfit.results.scoring import score_file
 from plumbfit.sources.files import decoding
 
@@ -32,22 +32,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("train.csv").write_text(TRAIN)
     plumbfit.fit("y ~ x + town", "train.csv").save("model.json")
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    """The exit code, standard output and standard error of a command."""
-
-    def call(*arguments, stdin=""):
-        monkeypatch.setattr(sys, "argv", ["plumbfit", *arguments])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        handler = signal.getsignal(signal.SIGTERM)
-        with pytest.raises(SystemExit) as stop:
-            main()
-        signal.signal(signal.SIGTERM, handler)
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 def rows_of(text, delimiter=","):

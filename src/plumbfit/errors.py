@@ -82,7 +82,11 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     import difflib
 
     by_text = {str(item).casefold(): item for item in known}
-    nearest = difflib.get_close_matches(str(name).casefold()[:200], by_text, n=1)
+    text = str(name).casefold()[:200]
+    nearest = difflib.get_close_matches(text, by_text, n=1)
+    if not nearest and len(text) > 3:  # perhaps it is the start of a longer name
+        starts = {known[: len(text) + 1]: known for known in reversed(by_text)}
+        nearest = [starts[start] for start in difflib.get_close_matches(text, starts, 1, 0.8)]
     if nearest:
         return f"Did you mean {quoted(by_text[nearest[0]])}?"
     return f"The choices are {listing(map(quoted, by_text.values()), 12)}." if by_text else ""

@@ -41,7 +41,7 @@ def command(
     json: options.Json = False,
     **rest: Any,
 ) -> None:
-    """Fit a model, test its assumptions, and say what is wrong and what to do."""
+    """Test a model's assumptions and say what to do."""
     from plumbfit.sources.files.file import File
 
     check_choice("--fail-on", fail_on, tuple(_FAILING))

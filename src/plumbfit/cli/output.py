@@ -43,7 +43,14 @@ def as_flags(message: str) -> str:
         text = _SWITCHES.get(match[0], f"--{name.replace('_', '-')} {value}")
         return " " + text if match[0].startswith(",") else text
 
-    return _KEYWORD.sub(flag, message)
+    message = _KEYWORD.sub(flag, message)
+    if message.startswith("Gradient descent"):
+        message = re.sub(
+            r"learning_rate|max_steps|(?<=pass )steps",
+            lambda m: "--" + m[0].replace("_", "-"),
+            message,
+        )
+    return message
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -206,7 +206,7 @@ class Problem:
 
 
 def _inside_terms(design: FormulaDesign) -> list[str]:
-    """The numeric columns whose ranges the moments do not show, as they are not terms themselves."""
+    """The numeric columns that are not terms themselves, so the moments lack their ranges."""
     if not design.copies and not design.factors:
         return []
     terms = set(design.formula.terms)

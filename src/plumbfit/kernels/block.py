@@ -178,5 +178,5 @@ class Combination:
             return combine(block, self, out)
         columns = block.columns()
         columns -= self.shift[:, None]
-        # Unlike BLAS, einsum does not skip a zero coefficient, which would hide a missing value.
+        # Unlike some BLAS, einsum does not skip a zero coefficient, which would hide a gap.
         return np.einsum("j,ji->i", self.coef.hi, columns, out=out)

@@ -148,9 +148,15 @@ def _small_moments(block: Block, recipe: Recipe) -> tuple[Moments, Indices]:
 
     shift = recipe.shift
     if shift is None and recipe.centred and z.size:
-        totals = z.dot(z[0] if weights is None else weights)
-        # Clipping makes the mean of a constant column exact.
-        shift = np.fmin(np.fmax(totals / totals.item(0), minimum), maximum)
+        some = (
+            z
+            if weights is not None or len(z[0]) <= _STRIP
+            else z[:, :: len(z[0]) // _SHIFT_SAMPLE | 1]
+        )
+        totals = some.dot(some[0] if weights is None else weights)
+        shift = totals / totals.item(0)
+        if minimum.item(-1) == maximum.item(-1):  # a constant response must shift to exactly 0
+            shift[-1] = minimum[-1]
         shift[0] = 0.0
         if block.at is not None:
             shift, means = np.zeros(block.width), shift

@@ -18,7 +18,7 @@ class Settings:
 
     solver: str
     collinear: str
-    # For each of weights, frequency, sigma and cluster that was given: its column, or "" for values.
+    # For each of weights, frequency, sigma and cluster, if given: its column, or "" for values.
     sides: dict[str, str]
     pandas: bool  # pandas came in, so tables go out as pandas
     loss: str = "squared"  # a built-in loss, or "own"
@@ -61,5 +61,5 @@ class Record:
         if name == "huber":
             return Huber(value)
         if value is None:
-            return {"squared": SQUARED, "absolute": Absolute()}.get(name)
+            return SQUARED if name == "squared" else Absolute() if name == "absolute" else None
         return Power(value) if name == "power" else Quantile(value)

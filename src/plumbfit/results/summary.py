@@ -127,10 +127,8 @@ def _statistics(fit: Any, record: Record) -> list[str]:
     elif fit.chi_square is not None:
         lines += [repr(fit.chi_square)] if fit.df_resid else []
     elif math.isfinite(fit.sigma):
-        degrees = "degree" if fit.df_resid == 1 else "degrees"
-        lines.append(
-            f"Residual standard deviation {number(fit.sigma)} on {fit.df_resid:,} {degrees} of freedom"
-        )
+        degrees = count(fit.df_resid, "degree")
+        lines.append(f"Residual standard deviation {number(fit.sigma)} on {degrees} of freedom")
     if math.isfinite(fit.r2):
         line = f"R²{'' if record.design.intercept else ' (uncentred)'} {_share(fit.r2)}"
         if math.isfinite(fit.adj_r2):

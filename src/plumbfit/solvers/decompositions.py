@@ -11,7 +11,7 @@ from plumbfit.errors import SolverError
 from plumbfit.kernels.doubled import EPS, Array, Doubled
 from plumbfit.solvers.dependence import N_PROBES, least_norm, relations
 from plumbfit.solvers.factor import RANK_TOLERANCE, amplification, exact_factor, plain_factor
-from plumbfit.solvers.solution import column_norms, norm
+from plumbfit.solvers.solution import norm, unit_errors
 from plumbfit.solvers.whole import Answer, Whole
 
 MOST_EXACT_COLUMNS = 1500  # whose moments are still small when rows are fewer
@@ -139,7 +139,13 @@ def _exact_pseudo_inverse(matrix: Array, lengths: Array) -> Array:
     factor = exact_factor(columns.T @ columns, lengths, RANK_TOLERANCE * lengths, 1)
     inverse = columns @ factor.root.T @ factor.root
     if factor.null is not None:
-        relations(factor, np.zeros(len(lengths)), column_norms(factor.root.hi), lengths, lengths)
+        relations(
+            factor,
+            np.zeros(len(lengths)),
+            unit_errors(factor.root.hi, np.zeros(len(lengths) + 1)),
+            lengths,
+            lengths,
+        )
         inverse = least_norm(inverse, factor)
     return inverse.hi.T[1:].copy()
 

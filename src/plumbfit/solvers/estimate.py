@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,18 +18,18 @@ from plumbfit.solvers.factor import RANK_TOLERANCE, Factor, exact_factor, plain_
 from plumbfit.solvers.solution import (
     Extent,
     Solution,
-    column_norms,
     digits_of,
     norm,
     times,
+    unit_errors,
     unshift,
-    unshifted_root,
 )
 from plumbfit.solvers.units import check_units
 
+_ONE = np.ones(1)
 _SUMMED_ROWS = 4096  # the kernels add at most this many rows in float64
 _DRIFTING_ROWS = 100
-_MOST_DRIFT = 5.0
+_MOST_DRIFT = 8.0
 MOST_OFFSET = 32  # a computed column this much larger than its spread needs its low-order part
 MOST_CANCELLATION = 100  # in a float64 sum that is to keep 14 digits
 MOST_ROUNDING = 1024 * EPS  # of the response: a longer residual is never called rounding
@@ -82,14 +83,14 @@ class Estimate:
         scale = self.size + math.sqrt(squares)
         offset = abs(found.shift.item(-1)) * columns.lengths.item(0)
         # Only float64 without a guess adds the response's shift to the intercept inexactly.
-        is_rounded = recipe.guess is None and recipe.precision != Precision.EXACT
+        is_rounded = recipe.guess is None and recipe.precision is not Precision.EXACT
         self._judge_coef(columns, solving + forming, EPS * offset * is_rounded, scale, rss)
         self._judge_residuals(columns, rss, rss_error, scale + offset)
 
     def _solve(self, columns: Columns, found: Moments, recipe: Recipe) -> tuple[float, float]:
         """Step from the guess to the solution. Gives the step's size and the sum of squares."""
         root, lengths = columns.factor.root, columns.lengths[:-1]
-        exact = recipe.precision == Precision.EXACT
+        exact = recipe.precision is Precision.EXACT
         products: Any = found.products if exact else found.products.hi
         effects = times(root, products[-1, :-1])
         step = times(root.T, effects)
@@ -111,7 +112,7 @@ class Estimate:
         if recipe.guess is not None:
             raw_size = self.size + norm(self.shifted * shift[:-1]) * lengths.item(0)
             error = (EPS * self.size, EPS * raw_size / 2**20, EPS**2 * raw_size)[recipe.precision]
-        if columns.rounded is not None and recipe.precision == Precision.PLAIN:
+        if columns.rounded is not None and recipe.precision is Precision.PLAIN:
             sizes = np.append(self.shifted, 1.0) * (lengths + np.abs(shift) * lengths[0])
             error += EPS * norm(sizes[columns.rounded])
         return error
@@ -152,9 +153,7 @@ class Estimate:
 
     @property
     def guess(self) -> Array:
-        guess = np.empty(len(self.shifted) + 1)
-        guess[:-1], guess[-1] = -self.shifted, 1.0
-        return guess
+        return np.concatenate((-self.shifted, _ONE))
 
 
 def examine(problem: Problem, found: Moments, recipe: Recipe) -> Columns | None:
@@ -164,7 +163,7 @@ def examine(problem: Problem, found: Moments, recipe: Recipe) -> Columns | None:
     sizes, drift = lengths.tolist(), 1.0
     if not (min(sizes) > 1e-30 and sum(sizes) < 1e30):
         check_units(Extent.of(found, lengths))
-    if recipe.precision == Precision.EXACT:
+    if recipe.precision is Precision.EXACT:
         noise = RANK_TOLERANCE * raw_lengths(found)[:-1]
         factor: Factor | None = exact_factor(found.products[:-1, :-1], lengths[:-1], noise, first)
     else:
@@ -176,12 +175,14 @@ def examine(problem: Problem, found: Moments, recipe: Recipe) -> Columns | None:
         # A column that differs from a constant only by its rounding is dependent, however well
         # the shifted columns are conditioned.
         if factor and recipe.centred:
-            offsets = norm(found.shift[:-1] / lengths[:-1]) * sizes[0]
+            offsets = (
+                math.hypot(*map(operator.truediv, found.shift.tolist(), sizes[:-1])) * sizes[0]
+            )
             if RANK_TOLERANCE * offsets * math.sqrt(factor.amplification * len(sizes)) > 0.5:
                 return None
     if factor is None:
         return None
-    unit_stderr = column_norms(unshifted_root(factor.root, found.shift))
+    unit_stderr = unit_errors(factor.root, found.shift)
     return Columns(found, lengths, first, factor, unit_stderr, problem.design.rounded, drift)
 
 

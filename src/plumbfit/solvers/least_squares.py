@@ -7,13 +7,15 @@ those may come from a sample, so that one pass is usually enough even for a near
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
 from plumbfit.design.problem import Problem
 from plumbfit.errors import SolverError
-from plumbfit.kernels.block import SMALL_CELLS, Precision
+from plumbfit.kernels.block import SMALL_CELLS, Combination, Precision
+from plumbfit.kernels.doubled import EPS, Doubled
 from plumbfit.kernels.moments import Moments, Recipe, moments, rough_centre
 from plumbfit.solvers.estimate import (
     MOST_CANCELLATION,
@@ -25,6 +27,7 @@ from plumbfit.solvers.estimate import (
     rounded_offset,
 )
 from plumbfit.solvers.solution import Solution
+from plumbfit.sources.base import Batch
 
 TOLERANCE = 1e-12
 _FACTOR_TOLERANCE = TOLERANCE / 2  # repeated rows repeat their rounding errors, which then add up
@@ -49,6 +52,9 @@ def least_squares(problem: Problem, collinear: str) -> Solution:
     else:
         estimate = Estimate(columns, found, recipe)
         if not estimate.meets(TOLERANCE):
+            if _lacks_only_the_sum(columns, estimate):
+                estimate.residual_norm = _residual_norm(problem, found, estimate)
+                return conclude(columns, estimate, collinear)
             estimate = _corrected(problem, columns, estimate, Precision.EXACT_RESIDUALS)
         if estimate.meets(TOLERANCE):
             return conclude(columns, estimate, collinear)
@@ -56,6 +62,27 @@ def least_squares(problem: Problem, collinear: str) -> Solution:
     columns = examine(problem, problem.moments(recipe), recipe)
     assert columns is not None  # double-double always gives a factor
     return conclude(columns, _refined(problem, columns, recipe), collinear)
+
+
+def _lacks_only_the_sum(columns: Columns, estimate: Estimate) -> bool:
+    """The coefficients have a digit to spare, and residuals formed in float64 keep 12."""
+    is_settled = estimate.stop_error <= TOLERANCE / 10
+    return is_settled and columns.rounded is None and estimate.cancellation * EPS < TOLERANCE / 2
+
+
+def _residual_norm(problem: Problem, found: Moments, estimate: Estimate) -> float:
+    """A light pass, for a close fit whose sum of squares cancelled in the moments."""
+    line = Combination(found.shift, Doubled(estimate.guess, np.zeros(len(found.shift))))
+
+    def work(batch: Batch) -> float:
+        block = problem.block(batch)
+        squares = np.square(line(block))
+        if block.weights is not None:
+            squares *= block.weights
+        total = np.add.reduce(squares)
+        return total if total < math.inf else squares[np.isfinite(squares)].sum()
+
+    return math.sqrt(problem.reduce(work, operator.add))
 
 
 def _corrected(

@@ -150,7 +150,7 @@ def unshift(coef: Array, low: Array | None, shift: Array) -> Array:
     """The coefficients of the columns as the user has them."""
     raw, terms = coef.copy(), shift[:-1]
     if low is None:
-        raw[0] += shift[-1] - coef.dot(terms)
+        raw[0] = coef.item(0) + (shift.item(-1) - coef.dot(terms))
     else:
         products, errors = two_product(coef, -terms)
         rest = low[0] + errors.sum() - low.dot(terms)
@@ -162,12 +162,17 @@ def unshift(coef: Array, low: Array | None, shift: Array) -> Array:
 def unshifted_root(root: Doubled | Array, shift: Array) -> Array:
     """The same for the root of a covariance matrix. Only the intercept's column changes."""
     raw = nearest(root).copy()
-    if isinstance(root, Doubled):
-        raw[:, 0] = (root[:, 0] - root @ shift[:-1]).hi
-    else:
-        raw[:, 0] -= times(root, shift[:-1])
+    raw[:, 0] = _intercept_column(root, shift)
     return raw
 
 
-def column_norms(matrix: Array) -> Array:
-    return np.sqrt(np.vecdot(matrix.T, matrix.T))
+def _intercept_column(root: Any, shift: Array) -> Array:
+    return nearest(root[:, 0] - times(root, shift[:-1]))
+
+
+def unit_errors(root: Doubled | Array, shift: Array) -> Array:
+    """The standard errors of the user's coefficients, if sigma were 1."""
+    plain = nearest(root).T
+    errors = np.sqrt(np.vecdot(plain, plain))
+    errors[0] = norm(_intercept_column(root, shift))
+    return errors

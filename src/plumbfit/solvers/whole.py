@@ -16,11 +16,10 @@ from plumbfit.solvers.solution import (
     Dependence,
     Extent,
     Solution,
-    column_norms,
     digits_of,
     norm,
+    unit_errors,
     unshift,
-    unshifted_root,
 )
 from plumbfit.solvers.units import check_units
 
@@ -75,7 +74,7 @@ class Whole:
         if answer.root is not None:
             root[1:, 1:], root[1:, 0] = answer.root, -answer.root @ self.remainder[1:-1]
         coef = unshift(shifted, np.zeros(len(shifted)), self.shift)
-        unit_stderr = column_norms(unshifted_root(root, self.shift))
+        unit_stderr = unit_errors(root, self.shift)
         if answer.root is None:
             unit_stderr[:] = np.nan
         # With more columns than rows the root is as large as the data, which a fit does not keep.

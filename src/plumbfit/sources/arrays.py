@@ -14,7 +14,7 @@ from plumbfit.sources.base import Categories, Deferred, Role
 from plumbfit.sources.columns import as_array, library_of, read_column
 from plumbfit.sources.frames import FrameTable, is_frame, is_lazy, locator, pandas_index
 
-# Listed again here, as importing the kernels would load numba.
+_WHOLE = (Role.X, 0)  # the key of X, where it is one part
 
 
 class _InFloat64:
@@ -92,15 +92,17 @@ def read_matrix(
     Where X has names, `wanted` picks and orders its columns. A flat list of `width` values, for a
     fit that has as many columns, is one row.
     """
+    if type(values) is np.ndarray and values.ndim == 2 and values.dtype in DIRECT_TYPES:
+        return {_WHOLE: values}, None, len(values)
     if _InFloat64.suits(values) and values.shape != (width,):
-        return {(Role.X, 0): Deferred(len(values), _InFloat64(values))}, None, len(values)
+        return {_WHOLE: Deferred(len(values), _InFloat64(values))}, None, len(values)
     if type(values) is not np.ndarray:
         if is_frame(values):
             values = values.collect() if is_lazy(values) else values
             return _read_frame(FrameTable(values), wanted)
         if library_of(values) not in ("", "numpy"):
             column, name = read_vector(values, what), getattr(values, "name", None)
-            return {(Role.X, 0): column}, None if name in (None, "") else [name], len(column)
+            return {_WHOLE: column}, None if name in (None, "") else [name], len(column)
         values = _as_sequence(values, what)
     if values.shape == (width,):
         values = values[None]
@@ -110,7 +112,7 @@ def read_matrix(
             f"shape is {values.shape}. Reshape it to two dimensions."
         )
     if values.dtype.kind in "fiub":
-        return {(Role.X, 0): values}, None, len(values)
+        return {_WHOLE: values}, None, len(values)
     columns = values.T if values.ndim == 2 else values[None]
     if values.dtype.kind == "c":  # blame a column that has an imaginary part, if one does
         for j in np.flatnonzero(columns.imag.any(axis=1))[:1]:
@@ -134,10 +136,12 @@ def _read_frame(
     if table.index is not None and names == table.names:
         matrix = _pandas_matrix(table.data)
         if matrix is not None:
-            return {(Role.X, 0): matrix}, names, len(matrix)
+            return {_WHOLE: matrix}, names, len(matrix)
+    is_all_polars = names == table.names and library_of(table.data) == "polars"
+    columns = table.data.get_columns() if is_all_polars else map(table.column, names)
     parts: dict[Hashable, Any] = {
-        (Role.X, j): read_numbers(table.column(name), f"Column {quoted(name)} of X", table.index)
-        for j, name in enumerate(names)
+        (Role.X, j): read_numbers(column, f"Column {quoted(name)} of X", table.index)
+        for j, (name, column) in enumerate(zip(names, columns, strict=True))
     }
     return parts, names, table.length(dict(zip(names, parts.values(), strict=True)))
 
@@ -149,9 +153,10 @@ def _pandas_matrix(frame: Any) -> Any:
         if not np.may_share_memory(head, first):
             return None
     matrix = frame.to_numpy()
-    if matrix.dtype.kind not in "fiub" or "category" in map(str, set(frame.dtypes.values)):
-        return None
-    return matrix
+    # Several columns come read-only just when they are a view of plain numbers.
+    is_view = matrix.shape[1] > 1 and not matrix.flags.writeable
+    has_categories = not is_view and any(kind.kind == "O" for kind in frame.dtypes)
+    return None if matrix.dtype.kind not in "fiub" or has_categories else matrix
 
 
 def n_columns(parts: Mapping[Hashable, Any]) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import numbers
 from collections.abc import Callable, Hashable
 from itertools import islice
@@ -19,7 +20,12 @@ _DAY = np.timedelta64(1, "D")
 
 def library_of(value: object) -> str:
     """The package that a value's class comes from, found without importing anything."""
-    for kind in type(value).__mro__:
+    return _library_of_class(type(value))
+
+
+@functools.lru_cache(maxsize=256)
+def _library_of_class(own: type) -> str:
+    for kind in own.__mro__:
         package = kind.__module__.partition(".")[0]
         if package in ("numpy", "pandas", "polars", "pyarrow"):
             return package
@@ -228,6 +234,8 @@ def _from_polars(series: Any, what: str, as_labels: bool) -> Any:
     import polars as pl
 
     dtype = series.dtype
+    if type(dtype) is pl.Float64 and series.n_chunks() == 1 and not series.null_count():
+        return series.to_numpy()
     if isinstance(dtype, pl.String | pl.Categorical):
         series = series.cast(pl.String)
         series = series.cast(pl.Enum(series.drop_nulls().unique(maintain_order=True)))

@@ -95,7 +95,7 @@ def check_aligned(arguments: Mapping[str, Any], index: Any = None, owner: str = 
             continue
         if index is None:
             index, owner = other, what
-        elif not index.equals(other):
+        elif other is not index and not index.equals(other):
             row = next((i for i, (a, b) in enumerate(zip(index, other, strict=True)) if a != b), 0)
             ours, theirs = index[row : row + 1].tolist()[0], other[row : row + 1].tolist()[0]
             raise DataError(

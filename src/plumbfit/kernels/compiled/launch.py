@@ -105,13 +105,13 @@ def squared_lengths(block: Block, shift: Array, root: Array) -> Array:
 def group_totals(
     block: Block, shift: Array, codes: Indices, n_groups: int, factors: Array
 ) -> Array:
-    """For each group, the sum of factors[i] * (z[i] - shift). The block has a response, and no gaps."""
+    """Each group's sum of factors[i] * (z[i] - shift), for a block with a response and no gaps."""
     from plumbfit.kernels.compiled import groups
 
     layout, sums = _Layout(block.without_response(), False), np.zeros((n_groups, len(shift)))
     groups.group_totals(
         layout.parts, layout.work, layout.ahead, layout.at, layout.values, shift.copy(),
-        codes.astype(np.intp), np.require(factors, np.float64, "CW"), sums,
+        codes.astype(np.intp), np.require(factors, np.float64, ["C", "W"]), sums,
     )  # fmt: skip
     return sums
 

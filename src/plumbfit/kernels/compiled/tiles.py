@@ -288,7 +288,7 @@ def accumulate(
     mode = weighted, is_exact
     n_skipped, log_weights, constant = 0, 0.0, _constant(at, line, precision > 0)
     fill(tile, 0, step, 1.0)
-    # The usual tile is full, with no weights and no gaps, and takes one sweep where others take two.
+    # The usual tile is full, has no weights or gaps, and takes one sweep where others take two.
     is_usual = not weighted and not is_exact
     for start in range(0, n_rows, step):
         count = min(step, n_rows - start)
