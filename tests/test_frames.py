@@ -138,3 +138,15 @@ def test_pandas_columns_in_different_orders_are_refused():
 def test_a_bad_column_is_named(data, message):
     with pytest.raises(DataError, match=message):
         cells(data)
+
+
+def test_a_frame_in_uneven_chunks_gives_the_bits_of_any_other_chunking():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200_001, 3))
+    y = X @ [1, 2, 3] + rng.standard_normal(len(X))
+    fits = [
+        plumbfit.fit(pl.concat(map(pl.DataFrame, np.split(X, cuts)), rechunk=False), y)
+        for cuts in ([7, 7, 90_000, 131_073], [100_000])
+    ]
+    assert fits[0].coef.tolist() == fits[1].coef.tolist()
+    assert_allclose(fits[0].coef, np.linalg.lstsq(np.c_[np.ones(len(X)), X], y)[0], atol=1e-13)

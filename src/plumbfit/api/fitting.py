@@ -76,8 +76,10 @@ def fit(
     options = read_options(reading, fit)
     check_choice("missing", missing, ("drop", "error"))
     plan = make_plan(loss, solver, collinear, cov, lags, cluster, weights, frequency, sigma)
-    if intercept not in (None, True, False):
+    if intercept is not None and not isinstance(intercept, bool | np.bool_):
         raise OptionError(f"intercept must be True or False, not {quoted(intercept)}.")
+    if isinstance(y, str) and "~" in y and not (isinstance(X, str) and "~" in X):
+        raise ArgumentTypeError("The formula comes first and the data second: fit(formula, data).")
     if isinstance(X, str) and formula is None:
         formula, X = X, None
         if data is None:

@@ -25,9 +25,9 @@ def refuse_id(name: str, column: Categories) -> None:
     n_levels, n_rows = len(column.in_use()), np.count_nonzero(column.codes >= 0)
     if n_levels >= max(_FEWEST_IDS, _ID_SHARE * n_rows):
         raise DataError(
-            f"{name} has {n_levels:,} different values in {n_rows:,} rows, such as "
+            f"{name} has {n_levels:,} different values in its first {n_rows:,} rows, such as "
             f"{quoted(column.labels[column.codes.max()])}. As a factor it would fit each row by "
-            f"itself. If it is an id, leave it out: with a dot, write . - {name}"
+            "itself. If it is an id, leave it out, as in y ~ . - id."
         )
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import datetime
 import functools
 import numbers
 from collections.abc import Callable, Hashable
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
@@ -260,7 +261,25 @@ def _from_polars(series: Any, what: str, as_labels: bool) -> Any:
 
     if len(series) < SMALL_CELLS // 16 or (native and series.n_chunks() == 1):
         return read(slice(None))
+    if native and dtype != pl.Boolean and series.n_chunks() * 1000 < len(series):
+        return _chunked([chunk.to_numpy() for chunk in series.get_chunks()])
     return Deferred(len(series), read)
+
+
+def _chunked(chunks: list[Any]) -> Deferred:
+    """Rows within one chunk are read without a copy."""
+    starts = [0, *accumulate(map(len, chunks))]
+
+    def read(rows: slice) -> Any:
+        start, stop, step = rows.indices(starts[-1])
+        parts = []
+        while start < stop:
+            k = bisect.bisect_right(starts, start) - 1
+            parts.append(chunks[k][start - starts[k] : stop - starts[k] : step])
+            start += len(parts[-1]) * step
+        return parts[0] if len(parts) == 1 else np.concatenate([chunks[0][:0], *parts])
+
+    return Deferred(starts[-1], read)
 
 
 def _from_arrow(array: Any, what: str, as_labels: bool) -> Any:

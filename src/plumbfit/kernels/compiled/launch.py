@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plumbfit.kernels.block import Block, Combination, Precision
-from plumbfit.kernels.compiled import tiles
+from plumbfit.kernels.compiled import accumulation, tiles
 from plumbfit.kernels.compiled.gather import KINDS
 from plumbfit.kernels.compiled.products import SIDE
 from plumbfit.kernels.compiled.vector import LANES
@@ -143,7 +143,7 @@ def accumulate(
     ranges[:, :LANES], ranges[:, LANES:] = np.inf, -np.inf
     skipped = np.zeros(block.n_rows, dtype=np.bool_)
     first = (n_dense + 1 - recipe.last_only) // SIDE * SIDE if recipe.last_only else 0
-    n_skipped, log_weights = tiles.accumulate(
+    n_skipped, log_weights = accumulation.accumulate(
         layout.parts, layout.work, layout.ahead, layout.at, values, line, int(recipe.precision),
         block.weights is not None, first, sums, turned, layout.ranges, hi, lo, skipped,
     )  # fmt: skip
@@ -151,7 +151,7 @@ def accumulate(
     order = np.arange(values, values + width)
     order[0], order[layout.at] = 0, np.arange(1, n_dense + 1)
     products = Doubled(np.empty((width, width)), np.empty((width, width)))
-    tiles.arrange(hi, lo, order, products.hi, products.lo)
+    accumulation.arrange(hi, lo, order, products.hi, products.lo)
 
     minimum, maximum = np.ones(width), np.ones(width)
     if block.coded:  # these share the range of their values, which is all that scaling needs
