@@ -109,7 +109,7 @@ def test_kernels_are_cached_when_the_install_cannot_be_written(tmp_path):
     for module in package.rglob("__init__.py"):
         (module.parent / "__pycache__").touch()
     code = LARGE_FIT + (
-        "from plumbfit.kernels.compiled.tiles import accumulate\n"
+        "from plumbfit.kernels.compiled.accumulation import accumulate\n"
         "print(len(accumulate.stats.cache_misses))"
     )
     settings = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": None}
