@@ -4,6 +4,7 @@ import math
 import tracemalloc
 
 import exact
+import formulaic
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -87,7 +88,20 @@ def test_each_covariance_follows_its_formula(data, kind, weights):
     assert_same_matrix(fit.cov, expected)
     slopes = fit.coef[1:]
     assert_allclose(fit.fvalue, slopes @ np.linalg.solve(expected[1:, 1:], slopes) / 4, rtol=1e-9)
-    assert fit.df_inference == {"one-way": 39, "two-way": 34}.get(kind, fit.df_resid)
+    used = data.dropna().query("w > 0") if weights else data.dropna()
+    clusters = {"one-way": used.firm.nunique(), "two-way": used[["firm", "year"]].nunique().min()}
+    assert fit.df_inference == clusters.get(kind, len(used) - 4) - 1
+
+
+@pytest.mark.parametrize("right", ["g", "0 + g", "g + a", "a + a:g", "g * C(b)"])
+def test_the_place_of_a_factor_does_not_matter(data, right):
+    used = data.dropna()
+    X = formulaic.model_matrix(right, used)
+    fit = plumbfit.fit(f"y ~ {right}", data, cov="HC3")
+    q, r = np.linalg.qr(X[fit.names].to_numpy(float))
+    scores = q * (used.y.to_numpy() - q @ (q.T @ used.y.to_numpy()))[:, None]
+    middle = meat(scores, used, "HC3", (q * q).sum(axis=1))
+    assert_same_matrix(fit.cov, np.linalg.solve(r, np.linalg.solve(r, middle).T))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -133,7 +133,13 @@ def test_nested_fits_are_compared_by_their_residuals(data, small, large):
 
 @pytest.mark.parametrize(
     ("small", "large"),
-    [("c", "a + b"), ("a", "a"), ("log(a)", "poly(a, 2)"), ("a:b", "a + b + g"), ("a:g", "a + b*g")],
+    [
+        ("c", "a + b"),
+        ("a", "a"),
+        ("log(a)", "poly(a, 2)"),
+        ("a:b", "a + b + g"),
+        ("a:g", "a + b*g"),
+    ],
 )
 def test_fits_that_are_not_nested_are_refused(data, small, large):
     with pytest.raises(plumbfit.OptionError, match="not nested"):

@@ -51,7 +51,8 @@ def make_plan(
     if sigma is not None:
         if weights is not None or not isinstance(loss, Squared):
             raise OptionError(
-                "sigma sets the weights of a least squares fit, so it goes with neither weights nor another loss."
+                "sigma sets the weights of a least squares fit, so it goes with neither weights "
+                "nor another loss. Leave out one of them."
             )
         sides[Role.SIGMA] = sigma
     if cluster is not None:

@@ -20,7 +20,8 @@ class _Totals:
     """The summed scores of one column's clusters. Each batch may have labels of its own."""
 
     def __init__(self, rank: int) -> None:
-        self.sums, self.sizes = np.zeros((0, rank)), np.zeros(0, dtype=np.intp)
+        self.sums: Array = np.zeros((0, rank))
+        self.sizes: Indices = np.zeros(0, dtype=np.intp)
         self._labels: Sequence[Hashable] | None = None
         self._numbers: dict[Hashable, int] = {}
 

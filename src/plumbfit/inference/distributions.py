@@ -4,6 +4,7 @@
 """
 
 import math
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ def t_pvalue(t: Any, df: float) -> Any:
 
 
 def check_level(level: float) -> None:
-    if not isinstance(level, int | float) or not 0 < level < 1:
+    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
         raise OptionError(f"level must lie between 0 and 1, such as 0.95, not {quoted(level)}.")
 
 
@@ -26,7 +27,7 @@ def t_critical(level: float, df: float) -> float:
     from scipy.special import stdtrit
 
     check_level(level)
-    return -float(stdtrit(df, (1 - level) / 2))
+    return -float(stdtrit(df, (1 - float(level)) / 2))
 
 
 def f_pvalue(f: float, df_top: float, df_bottom: float) -> float:
@@ -51,7 +52,7 @@ def f_critical(tail: float, df_top: float, df_bottom: float) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Test:
-    """A test's statistic and p-value. `df_resid` is the second count of degrees of freedom of an F."""
+    """A statistic and its p-value. An F has `df` and `df_resid` degrees of freedom."""
 
     __test__ = False  # keeps pytest from collecting this in users' test modules
 

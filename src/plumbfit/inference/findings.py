@@ -86,25 +86,25 @@ def structural_findings(
         message = (
             f"Only about {count(solution.digits // 1, 'digit')} of the coefficients can be trusted."
         )
-        yield Finding(
-            "few-digits",
-            "warning",
-            message,
-            "Remove terms that nearly repeat others; a textbook solver also loses digits.",
-        )
+        remedy = "Remove terms that nearly repeat others; a textbook solver also loses digits."
+        yield Finding("few-digits", "warning", message, remedy)
     if isinstance(design, FormulaDesign):
-        for name, levels in design.levels.items():
-            spellings: dict[str, list[str]] = {}
-            for label in levels.labels:
-                if isinstance(label, str) and len(label) > 2:
-                    spellings.setdefault(" ".join(label.casefold().split()), []).append(label)
-            if alike := next((same for same in spellings.values() if len(same) > 1), None):
-                message = f"{printable(name)} has separate levels {listing(map(quoted, alike))}."
-                remedy = "If they mean the same, spell them alike."
-                yield Finding("similar-levels", "warning", message, remedy, (name,))
-            if len(levels.labels) == 1:
-                message = f"{printable(name)} is {quoted(levels.labels[0])} in every row used."
-                yield Finding("one-level", "warning", message, "Remove it from the model.", (name,))
+        yield from _level_findings(design)
+
+
+def _level_findings(design: FormulaDesign) -> Iterator[Finding]:
+    for name, levels in design.levels.items():
+        spellings: dict[str, list[str]] = {}
+        for label in levels.labels:
+            if isinstance(label, str) and len(label) > 2:
+                spellings.setdefault(" ".join(label.casefold().split()), []).append(label)
+        if alike := next((same for same in spellings.values() if len(same) > 1), None):
+            message = f"{printable(name)} has separate levels {listing(map(quoted, alike))}."
+            remedy = "If they mean the same, spell them alike."
+            yield Finding("similar-levels", "warning", message, remedy, (name,))
+        if len(levels.labels) == 1:
+            message = f"{printable(name)} is {quoted(levels.labels[0])} in every row used."
+            yield Finding("one-level", "warning", message, "Remove it from the model.", (name,))
 
 
 def inflation_findings(design: Design, solution: Solution) -> Iterator[Finding]:
@@ -147,56 +147,52 @@ def outcome_findings(outcome: Outcome) -> Iterator[Finding]:
         remedy = 'Ties and small groups cause this. For a single answer, use loss="huber".'
         yield Finding("not-unique", "note", message, remedy)
     if outcome.scale == 0:
-        message = "More than half of the rows lie exactly on the fit, so the scale and the standard errors are 0."
-        yield Finding(
-            "zero-scale",
-            "warning",
-            message,
-            "To give the other rows a say, use loss=Huber(delta=...).",
+        message = (
+            "More than half of the rows lie exactly on the fit, so the scale and the standard "
+            "errors are 0."
         )
+        remedy = "To give the other rows a say, use loss=Huber(delta=...)."
+        yield Finding("zero-scale", "warning", message, remedy)
 
 
 def covariance_findings(
     design: Design, solution: Solution, covariance: Covariance, chi_square: Test | None
 ) -> Iterator[Finding]:
-    if covariance.clusters and min(covariance.clusters) < _FEW_CLUSTERS:
-        message = f"With only {min(covariance.clusters)} clusters, the standard errors tend to be too small."
-        yield Finding(
-            "few-clusters",
-            "warning",
-            message,
-            "Treat marginal p-values with doubt, or cluster at a finer level.",
-        )
+    if (fewest := min(covariance.clusters, default=_FEW_CLUSTERS)) < _FEW_CLUSTERS:
+        message = f"With only {fewest} clusters, the standard errors tend to be too small."
+        remedy = "Treat marginal p-values with doubt, or cluster at a finer level."
+        yield Finding("few-clusters", "warning", message, remedy)
     if covariance.kind != "none" and covariance.df and not math.isnan(covariance.unit):
-        lost = np.flatnonzero(
-            np.isnan(covariance.stderr(solution)) & ~np.isnan(solution.unit_stderr)
-        )
-        terms = tuple(design.names[j] for j in lost)
-        if terms and covariance.kind in ("HC2", "HC3"):
-            message = f"{listing(terms)} cannot get a robust standard error, because a single row with leverage 1 decides it."
-            yield Finding(
-                "full-leverage",
-                "warning",
-                message,
-                "Collect more such rows, or use cov=None.",
-                terms,
+        lost = np.isnan(covariance.stderr(solution)) & ~np.isnan(solution.unit_stderr)
+        if lost.any():
+            yield _lost_errors(
+                tuple(design.names[j] for j in np.flatnonzero(lost).tolist()), covariance
             )
-        elif terms:
-            reason = (
-                "its two-way variance is negative"
-                if covariance.lost is None
-                else "ties or too few rows leave no way to estimate it"
-            )
-            message = f"There is no standard error for {listing(terms)}: {reason}."
-            remedy = (
-                "Cluster by one column."
-                if covariance.lost is None
-                else 'Merge rare levels, or use loss="huber".'
-            )
-            yield Finding("no-stderr", "warning", message, remedy, terms)
     if chi_square is not None and chi_square.df:
         ratio = chi_square.statistic / chi_square.df
         if min(chi_square.pvalue, 1 - chi_square.pvalue) < 0.004 and not 0.8 < ratio < 1.25:
-            message = f"The residuals are {math.sqrt(ratio):.3g} times the size of the stated errors ({p_text(chi_square.pvalue)})."
-            remedy = "Check the model and sigma, or let the fit find the scale, with weights of 1 / sigma²."
-            yield Finding("chi-square", "warning" if ratio > 1 else "note", message, remedy)
+            yield Finding(
+                "chi-square",
+                "warning" if ratio > 1 else "note",
+                f"The residuals are {math.sqrt(ratio):.3g} times the size of the stated errors "
+                f"({p_text(chi_square.pvalue) if ratio > 1 else 'too small to be chance'}).",
+                "Check the model and sigma, or let the fit find the scale, with weights of "
+                "1 / sigma².",
+            )
+
+
+def _lost_errors(terms: tuple[str, ...], covariance: Covariance) -> Finding:
+    if covariance.kind in ("HC2", "HC3"):
+        message = (
+            f"{listing(terms)} cannot get a robust standard error, because a single row with "
+            "leverage 1 decides it."
+        )
+        remedy = "Collect more such rows, or use cov=None."
+        return Finding("full-leverage", "warning", message, remedy, terms)
+    if covariance.lost is None:
+        reason, remedy = "its two-way variance is negative", "Cluster by one column."
+    else:
+        reason = "ties or too few rows leave no way to estimate it"
+        remedy = 'Merge rare levels, or use loss="huber".'
+    message = f"There is no standard error for {listing(terms)}: {reason}."
+    return Finding("no-stderr", "warning", message, remedy, terms)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,7 +60,8 @@ def _require_root(solution: Solution) -> None:
     dependence = solution.dependence
     if solution.root is None or (dependence is not None and dependence.null is None):
         raise OptionError(
-            'With dependent columns, this needs a fit by solver="auto" that has more rows than columns.'
+            'With dependent columns, this needs a fit by solver="auto" that has more rows than '
+            "columns. Remove the redundant terms; see fit.findings."
         )
 
 
@@ -91,7 +93,7 @@ def all_zero(
 
 
 def all_slopes(solution: Solution, covariance: Covariance) -> float:
-    """The F statistic for all terms together, where the covariance is not a multiple of the usual."""
+    """The F statistic for all terms together, for a sandwich covariance."""
     if solution.dependence is not None and solution.dependence.null is None:
         return math.nan
     return all_zero("", solution, covariance, range(1, len(solution.coef))).statistic
@@ -107,24 +109,21 @@ def test(design: Design, solution: Solution, covariance: Covariance, hypothesis:
         raise ArgumentTypeError(
             'A hypothesis is text, such as "a = b" or a term\'s name, or a list of such texts.'
         )
-    name = ", ".join(texts)
-    terms = {restrictions.squeezed(term): positions for term, positions in design.terms.items()}
-    wanted = [restrictions.squeezed(text).removesuffix("=0").strip("`") for text in texts]
-    if all(term in terms for term in wanted):
-        positions = sorted({j for term in wanted for j in terms[term]})
+    name, terms = ", ".join(texts), design.terms
+    wanted = [restrictions.spelled(re.sub(r"==?\s*0\s*$", "", text), terms) for text in texts]
+    if all(wanted):
+        positions = sorted({j for term in filter(None, wanted) for j in terms[term]})
         found = all_zero(name, solution, covariance, positions)
         if not found.df:
             raise _undetermined(name)
         return found
 
     first = int(not design.intercept)
-    rows = []
-    for text, term in zip(texts, wanted, strict=True):
-        if term in terms:
-            rows.append(np.eye(len(solution.coef) + 1)[terms[term]])
-        else:
-            rows.append(np.pad(restrictions.read(text, design.names[first:]), [(0, 0), (first, 0)]))
-    matrix = _independent(np.vstack(rows), name)
+    numbers = {term: [j - first for j in span] for term, span in terms.items()}
+    rows = np.vstack([restrictions.read(text, design.names[first:], numbers) for text in texts])
+    if not len(rows):
+        raise _undetermined(name)
+    matrix = _independent(np.pad(rows, [(0, 0), (first, 0)]), name)
     if solution.root is None:
         raise _undetermined(name)
     # The user's intercept is the shifted one, plus the response's shift, less the terms' shifts.
@@ -167,7 +166,7 @@ def sequential_sums(design: Design, solution: Solution) -> list[tuple[int, float
     """For each term, the degrees of freedom and root sum of squares it adds to the earlier ones."""
     _require_root(solution)
     root, coef = whitening(solution), -solution.residual.coef[:-1]
-    is_kept = nearest(root).any(axis=0)
+    is_kept: Any = nearest(root).any(axis=0)
     if solution.dependence is not None and solution.dependence.null is not None:
         dependent = np.flatnonzero(~is_kept)[-len(solution.dependence.null) :]
         null = solution.dependence.null
@@ -191,9 +190,9 @@ def marginal_sums(design: Design, solution: Solution) -> list[tuple[int, float]]
 
     def dropping(positions: list[int]) -> tuple[int, float]:
         contrasts = estimable(solution, positions)
-        return len(contrasts), math.hypot(*_contrasted(solution, contrasts)[1]) if len(
-            contrasts
-        ) else 0.0
+        if not len(contrasts):
+            return 0, 0.0
+        return len(contrasts), math.hypot(*_contrasted(solution, contrasts)[1])
 
     found = []
     for number, span in enumerate(spans):

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from plumbfit.design.base import Design
 from plumbfit.inference.covariance import whitening
-from plumbfit.kernels.doubled import Array, nearest
+from plumbfit.kernels.doubled import nearest
 from plumbfit.solvers.solution import Solution
 
 
-def _log_volume(vectors: Array) -> float:
-    return float(np.log(np.abs(np.linalg.qr(vectors, mode="r").diagonal())).sum())
+def _log_volume(vectors: Any) -> float:
+    return float(np.log(np.abs(np.diagonal(np.linalg.qr(vectors, mode="r")))).sum())
 
 
 def inflation(design: Design, solution: Solution) -> tuple[dict[str, float], dict[str, float]]:

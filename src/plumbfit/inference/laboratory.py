@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from plumbfit.solvers.working import Passes, Rows
 
 _GRID = 257
 _OUTER_STEPS = 2.0 ** np.arange(-8, 40, 0.25)  # beyond the range, in units of its width
+_SHARES = 2.0 ** -np.arange(0.5, 40, 0.5)
+
+Curve = Callable[[Array], tuple[Array, Array]]
 
 
 def _row_keys(rows: Rows) -> Array:
@@ -22,7 +26,7 @@ def _row_keys(rows: Rows) -> Array:
     block = rows.block.without_response()
     columns = list(block.dense_columns()[1:])
     for coded in block.coded:
-        columns += [coded.positions] + ([] if coded.values is None else [coded.values])  # type: ignore[list-item]
+        columns += [coded.positions] + ([] if coded.values is None else [coded.values])
     keys = np.zeros(block.n_rows, dtype=np.uint64)
     for column in columns:
         keys ^= (column.astype(np.float64) + 0.0).view(np.uint64)
@@ -34,7 +38,7 @@ def _row_keys(rows: Rows) -> Array:
 def _pooled(keys: Array, weights: Array, values: Array) -> tuple[Array, Array, Array, float]:
     """Each distinct key's weight and mean, and the sum of squares within keys."""
     distinct, codes = np.unique(keys, return_inverse=True)
-    totals = np.bincount(codes, weights)
+    totals: Any = np.bincount(codes, weights)
     means = np.bincount(codes, weights * values) / totals
     return distinct, totals, means, float(weights @ np.square(values - means[codes]))
 
@@ -54,19 +58,41 @@ def lack_of_fit(passes: Passes, solution: Solution) -> Test:
     df, df_pure = len(keys) - solution.rank, solution.extent.n_rows - len(keys)
     if not df_pure:
         raise DataError(
-            "The lack-of-fit test needs repeated measurements, but no two rows have the same terms."
+            "The lack-of-fit test needs repeated measurements, but no two rows have the same "
+            "terms. To look for a bend without them, use diagnose."
         )
     if df < 1:
         raise DataError(
-            "The lack-of-fit test needs more distinct rows of terms than the model has coefficients."
+            f"The lack-of-fit test needs more than {len(keys):,} distinct rows of terms, as the "
+            "model passes through all their means. Use fewer terms, or measure at more points."
         )
-    return Test.f(
-        "Lack of fit", totals @ np.square(means) / df / np.float64(pure / df_pure), df, df_pure
-    )
+    value = float(totals @ np.square(means) / df / np.float64(pure / df_pure))
+    return Test.f("Lack of fit", value if solution.residual_norm else math.nan, df, df_pure)
+
+
+def _monotone_grid(curve: Curve, low: float, high: float) -> tuple[Array, float]:
+    """Points from the range outward, as far as the curve keeps its direction; and that sign."""
+    steps = (high - low) * _OUTER_STEPS
+    # A logarithm or a root ends at 0, which may be much nearer than the first step.
+    below, above = np.append(low - steps, low * _SHARES), np.append(high + steps, high * _SHARES)
+    below, above = np.unique(below[below < low]), np.unique(above[above > high])
+    grid = np.concatenate([below, np.linspace(low, high, _GRID), above])
+    means, first, last = curve(grid)[0], len(below), len(below) + _GRID - 1
+    sign = np.sign(means[last] - means[first])
+    changes = sign * np.diff(means)
+    if not (changes[first:last] > 0).all():
+        raise DataError(
+            "The fitted curve is flat or turns within the range of the data, so a response does "
+            "not point to one value. Fit only the part of the range where it rises or falls."
+        )
+    rounding = 1e-13 * np.abs(means[[first, last]]).max()  # points near 0 may tie
+    turns = np.flatnonzero(~(changes >= -rounding) | ~np.isfinite(changes))
+    start = turns[turns < first].max(initial=-1) + 1
+    return grid[start : turns[turns >= last].min(initial=len(changes)) + 1], sign
 
 
 def invert(
-    curve: Callable[[Array], tuple[Array, Array]],
+    curve: Curve,
     low: float,
     high: float,
     y: Array,
@@ -78,30 +104,7 @@ def invert(
     `curve` gives means and their standard errors. `noise` is the standard error of each y. The
     interval holds every x whose band holds y; where that has no end, the bound is infinite.
     """
-    width = high - low
-    grid = np.concatenate(
-        [
-            low - width * _OUTER_STEPS[::-1],
-            np.linspace(low, high, _GRID),
-            high + width * _OUTER_STEPS,
-        ]
-    )
-    means, _ = curve(grid)
-    inner = slice(len(_OUTER_STEPS), len(_OUTER_STEPS) + _GRID - 1)
-    sign = np.sign(means[inner.stop] - means[inner.start])
-    rising = sign * np.diff(means) > 0
-    if not rising[inner].all():
-        raise DataError(
-            "The fitted curve is flat or turns within the range of the data, so a response does "
-            "not point to one value. Fit only the part of the range where it rises or falls."
-        )
-    turns = np.flatnonzero(~rising)
-    grid = grid[
-        turns[turns < inner.start].max(initial=-1) + 1 : turns[turns >= inner.stop].min(
-            initial=len(rising)
-        )
-        + 1
-    ]
+    grid, sign = _monotone_grid(curve, low, high)
     means, errors = curve(grid)
 
     def excess(mean: Array, error: Array, target: Array, spread: Array, side: int) -> Array:
@@ -127,7 +130,8 @@ def invert(
         return np.where(is_found, left, -side * math.inf if side else math.nan)
 
     x = crossing(0)
-    step = 1e-6 * np.maximum(width, np.abs(x - low))
+    step = 1e-6 * np.maximum(high - low, np.abs(x - low))
+    step = np.minimum(step, 1e-4 * np.minimum(x - grid[0], grid[-1] - x))
     slope = (curve(x + step)[0] - curve(x - step)[0]) / ((x + step) - (x - step))
     bounds = [np.where(np.isnan(x * critical * noise), np.nan, crossing(side)) for side in (1, -1)]
     return x, np.hypot(curve(x)[1], noise) / np.abs(slope), bounds[0], bounds[1]

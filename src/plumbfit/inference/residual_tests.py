@@ -1,10 +1,11 @@
-"""One pass over a fit's own rows: each row's influence, and the sums behind the tests of assumptions."""
+"""One pass over a fit's own rows: their influence, and the sums that test its assumptions."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -37,12 +38,29 @@ class Suspect:
     has_own_column: bool  # it is alone in its level of a factor
 
 
+@dataclass(slots=True)
+class _Part:
+    """What one batch adds."""
+
+    table: Array
+    sums: dict[str, Any]
+    ends: tuple[float, float] | None  # its first and last residual
+    suspects: list[Suspect]
+
+
+def _total(rows: Rows, *factors: Array) -> float:
+    """The sum of a product, over every occurrence of each row."""
+    factors += () if rows.counts is None else (rows.counts,)
+    return float(np.einsum(",".join("i" * len(factors)) + "->", *factors))
+
+
 class Inspection:
     """Residuals are handled in units of sigma, so that nothing overflows."""
 
     def __init__(self, passes: Passes, solution: Solution, is_squared: bool) -> None:
         """`passes` count each row once, and the solution as often as it occurs."""
         self._passes, self._solution, self._is_squared = passes, solution, is_squared
+        self._design = passes.problem.design
         self.nobs, self.df = solution.extent.n_rows, solution.extent.n_rows - solution.rank
         # One occurrence of a row with weight w, on the scale where rows have a mean weight of 1.
         self._sigma = solution.residual_norm / math.sqrt(
@@ -53,32 +71,50 @@ class Inspection:
         self._table = None if n_input is None else np.empty((len(ROW_COLUMNS), n_input))
 
         parts = list(passes.map(solution.residual, self._work))
-        self.table = np.hstack([part[0] for part in parts]) if self._table is None else self._table
-        self.sums = {name: sum(part[1][name] for part in parts) for name in parts[0][1]}
-        ends = [part[2] for part in parts if part[2]]
+        self.table = np.hstack([p.table for p in parts]) if self._table is None else self._table
+        self.sums: dict[str, Any] = {
+            name: sum(part.sums[name] for part in parts) for name in parts[0].sums
+        }
+        ends = [part.ends for part in parts if part.ends]
         self.sums["steps"] += sum((b[0] - a[1]) ** 2 for a, b in pairwise(ends))
-        self.suspects: list[Suspect] = [suspect for part in parts for suspect in part[3]]
+        self.suspects = [suspect for part in parts for suspect in part.suspects]
 
-    def _work(self, rows: Rows, r: Array) -> tuple[Any, ...]:
-        batch, solution, at = rows.batch, self._solution, rows.coordinates
+    def _work(self, rows: Rows, r: Array) -> _Part:
+        batch = rows.batch
         assert batch is not None
-        is_whole = isinstance(rows.index, slice)
-        out = (
-            np.empty((len(ROW_COLUMNS), len(batch.rows)))
-            if self._table is None
-            else self._table[:, batch.rows.start : batch.rows.stop]
-        )
-        table = out if is_whole else np.empty((len(ROW_COLUMNS), len(r)))
-        fitted, residual, h, standardized, studentized, cooks, loo = table
+        if self._table is None:
+            out = np.empty((len(ROW_COLUMNS), len(batch.rows)))
+        else:
+            out = self._table[:, batch.rows.start : batch.rows.stop]
+        table = out if isinstance(rows.index, slice) else np.empty((len(ROW_COLUMNS), len(r)))
+        fitted, residual, h = table[:3]
         residual[:], h[:] = r, leverages(rows, self._passes.n_rows)
         np.subtract(rows.block.dense[-1], r, out=fitted)
-        f = (fitted - solution.residual.shift[-1]) / self._spread
-        if (offset := self._passes.problem.design.offset(batch)) is not None:
+        standard_fit = (fitted - self._solution.residual.shift[-1]) / self._spread
+        if (offset := self._design.offset(batch)) is not None:
             fitted += offset[rows.index]
 
-        precision = rows.weights if rows.counts is None else rows.weights / rows.counts  # type: ignore[operator]
-        scaled = r / self._sigma if self._sigma else 0 * r
-        u = scaled if precision is None else scaled * np.sqrt(precision)
+        u = scaled = r / self._sigma if self._sigma else 0 * r
+        if rows.weights is not None:
+            u = u * np.sqrt(rows.weights if rows.counts is None else rows.weights / rows.counts)
+        squares, rest = self._fill_influence(table, u)
+        if table is not out:
+            out[:] = np.nan
+            out[:, rows.index] = table
+
+        sums = self._residual_sums(rows, u, scaled, standard_fit) | {
+            "rows": len(r),
+            "input": len(batch.rows),
+            "leverage": _total(rows, h),
+            "loo": _total(rows, squares / rest),
+            "largest": 0.0 if self._sigma else np.abs(r).max(initial=0),
+        }
+        ends = (u[0], u[-1]) if len(u) else None
+        return _Part(out, sums, ends, self._suspects(rows, table, squares))
+
+    def _fill_influence(self, table: Array, u: Array) -> tuple[Array, Array]:
+        """Gives the squares of the standardized residuals, and 1 - leverage."""
+        _, r, h, standardized, studentized, cooks, loo = table
         rest = 1 - h
         if h.max(initial=0) >= FULL_LEVERAGE:
             full = h >= FULL_LEVERAGE
@@ -86,75 +122,80 @@ class Inspection:
         if not self._is_squared or not self._sigma:
             rest[:] = np.nan
         np.divide(r, rest, out=loo)
+        if self._is_squared and not self._sigma:
+            loo[:] = np.where(h < 1, 0.0, np.nan)
         np.divide(u, np.sqrt(rest), out=standardized)
         squares = standardized * standardized
         np.multiply(squares, h / rest, out=cooks)
-        cooks /= solution.rank
+        cooks /= self._solution.rank
+        df_without = self.df - 1 if self.df > 1 else math.nan
         np.divide(
-            standardized,
-            np.sqrt(np.maximum(self.df - squares, 0) / np.float64(self.df - 1)),
-            out=studentized,
+            standardized, np.sqrt(np.maximum(self.df - squares, 0) / df_without), out=studentized
         )
-        if self._is_squared and not self._sigma:
-            loo[:] = np.where(h < 1, 0.0, np.nan)
-        if not is_whole:
-            out[:] = np.nan
-            out[:, rows.index] = table
+        return squares, rest
 
-        def total(*factors: Array) -> float:
-            """Over occurrences."""
-            factors += () if rows.counts is None else (rows.counts,)
-            return float(np.einsum(",".join("i" * len(factors)) + "->", *factors))
-
-        u2, f2 = u * u, f * f
-        f3, steps = f2 * f, u[1:] - u[:-1]
-        powers = rows.weighted(f2), rows.weighted(f3)
+    def _residual_sums(self, rows: Rows, u: Array, scaled: Array, fit: Array) -> dict[str, Any]:
+        """`scaled` are the residuals in units of sigma, and `u` has the weights applied too."""
+        u2, steps, square = u * u, u[1:] - u[:-1], fit * fit
+        cube = square * fit
+        powers = rows.weighted(square), rows.weighted(cube)
         sums: dict[str, Any] = {
-            "rows": len(r), "input": len(batch.rows), "leverage": total(h), "u": total(u), "u2": total(u2),
-            "u3": total(u2, u), "u4": total(u2, u2), "steps": np.einsum("i,i->", steps, steps),
-            "largest": 0.0 if self._sigma else np.abs(r).max(initial=0),
-            "loo": total(squares / rest),
-            "powers": np.array([[np.einsum("i,i->", a, b) for b in (f2, f3, scaled)] for a in powers]),
-        }  # fmt: skip
-        counts = rows.counts
-        spread = u2 if rows.counts is None else u2 * counts
+            "u": _total(rows, u),
+            "u2": _total(rows, u2),
+            "u3": _total(rows, u2, u),
+            "u4": _total(rows, u2, u2),
+            "steps": np.einsum("i,i->", steps, steps),
+            "powers": np.array(
+                [[np.einsum("i,i->", a, b) for b in (square, cube, scaled)] for a in powers]
+            ),
+        }
+        whitener, counts = rows.coordinates.whitener, rows.counts
+        spread = u2 if counts is None else u2 * counts
         if rows.weights is None:
-            found = at.whitener @ rows.products(None, spread, *powers)
+            found = whitener @ rows.products(None, spread, *powers)
             sums["spread"], sums["on_terms"] = found[:, 0], found[:, 1:]
         else:
-            found = at.whitener @ rows.products(counts, spread, gram=True)
-            sums["gram"], sums["spread"] = found[:, :-1] @ at.whitener.T, found[:, -1]
-            sums["on_terms"] = at.whitener @ rows.products(None, *powers)
-        if not self._passes.problem.design.intercept:
-            sums["ones"] = (
-                at.whitener
-                @ rows.products(None, np.ones(len(r)) if counts is None else counts)[:, 0]
-            )
-        return out, sums, (u[0], u[-1]) if len(u) else None, self._suspects(rows, table, squares)
+            found = whitener @ rows.products(counts, spread, gram=True)
+            sums["gram"], sums["spread"] = found[:, :-1] @ whitener.T, found[:, -1]
+            sums["on_terms"] = whitener @ rows.products(None, *powers)
+        if not self._design.intercept:
+            ones = np.ones(len(u)) if counts is None else counts
+            sums["ones"] = whitener @ rows.products(None, ones)[:, 0]
+        return sums
 
     def _suspects(self, rows: Rows, table: Array, squares: Array) -> list[Suspect]:
         _, _, h, _, studentized, cooks, _ = table
-        found = []
+        found: list[int] = []
         for score, least in ((squares, min(9.0, self.df / 2)), (cooks, 0.5), (h, 0.5)):
             index = np.flatnonzero(score > least)
             found += index[np.argsort(-score[index])[:_WORST]].tolist()
-        batch, numbers = rows.batch, rows.numbers() if found else None
-        assert batch is not None
-        locate, lengths = batch.locate, self._solution.extent.lengths
-
-        def suspect(i: int) -> Suspect:
-            weight = rows.coordinates.mean_weight * (
-                1.0 if rows.weights is None else rows.weights[i]
+        if not found:
+            return []
+        assert rows.batch is not None
+        locate, numbers = rows.batch.locate, rows.numbers()
+        return [
+            Suspect(
+                partial(locate, int(numbers[i])),
+                studentized[i],
+                h[i],
+                cooks[i],
+                self._is_alone(rows, i),
             )
-            own = [
-                c.positions[i] for c in rows.block.coded if c.values is None and c.positions[i] >= 0
-            ]
-            is_alone = any(lengths[j] ** 2 <= weight * (1 + 1e-9) for j in own)
-            return Suspect(
-                lambda: locate(int(numbers[i])), studentized[i], h[i], cooks[i], is_alone
-            )  # type: ignore[index]
+            for i in dict.fromkeys(found)
+        ]
 
-        return list(map(suspect, dict.fromkeys(found)))
+    def _is_alone(self, rows: Rows, i: int) -> bool:
+        """Whether row i carries all the weight of its level of some factor."""
+        extent, design = self._solution.extent, self._design
+        weight = rows.coordinates.mean_weight * (1.0 if rows.weights is None else rows.weights[i])
+        indicators = (int(c.positions[i]) for c in rows.block.coded if c.values is None)
+        own = {j for j in indicators if j >= 0}
+        totals = [extent.lengths[j] ** 2 for j in own]
+        for name in getattr(design, "factors", ()):
+            span = design.terms.get(name)
+            if span is not None and own.isdisjoint(span):  # the row is at the reference level
+                totals.append(extent.total_weight - np.square(extent.lengths[span]).sum())
+        return any(total <= weight + 1e-12 * extent.total_weight for total in totals)
 
     @property
     def is_testable(self) -> bool:
@@ -178,7 +219,7 @@ class Inspection:
         return Test.f("Curvature (RESET)", value, df, self.df - df)
 
     def spread(self, intercept: bool) -> Test:
-        """Breusch and Pagan's, as studentised by Koenker: n R² of the squared residuals on the terms."""
+        """Breusch and Pagan's, in Koenker's form: n R² of the squared residuals on the terms."""
         n, total, right = self.nobs, self.sums["u2"], self.sums["spread"]
         gram = self.sums.get("gram", n * np.eye(len(right)))  # whitened columns are orthogonal
         if not intercept:  # this regression has one all the same

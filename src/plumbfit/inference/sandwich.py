@@ -165,9 +165,9 @@ def _huber(passes: Passes, solution: Solution, equations: _Equations, nobs: int)
     """Huber's corrected form, as in R's `summary.rlm`."""
 
     def work(rows: Rows, r: Array) -> Array:
-        return np.array(
-            [rows.total(equations.slope(r) ** 2), rows.total(equations.curvature(rows, r))]
-        )  # type: ignore[misc]
+        assert equations.curvature is not None
+        inside = equations.curvature(rows, r)
+        return np.array([rows.total(equations.slope(r) ** 2), rows.total(inside)])
 
     squares, inside = passes.sum(solution.residual, work)
     share, df = inside / passes.n_rows, nobs - solution.rank

@@ -52,6 +52,11 @@ def smearing_factor(problem: Problem, residual: Combination, log: str) -> float:
     return math.fsum(totals * units) / math.fsum(weights * units)
 
 
+def slope(log: str, values: Array, factor: float) -> Array:
+    """The derivative of `undo`."""
+    return _LOG_OF_BASE[log] * np.exp(values * _LOG_OF_BASE[log]) * factor
+
+
 def undo(log: str, values: Array, factor: float = 1.0) -> Array:
     if log == "log1p":
         return np.expm1(values + math.log(factor))

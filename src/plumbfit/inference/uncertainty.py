@@ -44,7 +44,7 @@ class Uncertainty:
             ) / n
 
     def of(self, batch: Batch, block: Block) -> tuple[Array, Array, Mask]:
-        """The standard errors, the leverages at the mean weight, and which rows are extrapolated."""
+        """The standard errors, the leverages at the mean weight, and the extrapolated rows."""
         at, covariance = self._at, self._covariance
         outside = self._outside(batch, block)
         if at is None:

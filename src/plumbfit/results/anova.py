@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import ast
 import math
+from collections.abc import Hashable
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from plumbfit.design import syntax
+from plumbfit.design.base import Design
 from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError, listing, quoted
 from plumbfit.inference import hypotheses
 from plumbfit.inference.distributions import f_pvalue
+from plumbfit.kernels.doubled import Array
 from plumbfit.results.fit import Fit
+from plumbfit.results.intervals import column_range
+from plumbfit.results.record import Record
 from plumbfit.results.tables import named_table
+from plumbfit.solvers.solution import Solution
+from plumbfit.sources.base import Batch, Categories
 
 _TYPES = {1: 1, "I": 1, "sequential": 1, 2: 2, "II": 2}
 
@@ -64,12 +73,11 @@ def _nested(fits: list[Fit]) -> Any:
         _check_same_rows(small, large)
         before, after = (fit._record.solution.residual_norm for fit in (small, large))
         only_small = _variables(small) - _variables(large)
-        if only_small or small.rank == large.rank or after > before * (1 + 1e-10):
-            reason = (
-                f"only the smaller uses {listing(sorted(only_small))}"
-                if only_small
-                else "the larger does not extend the smaller"
-            )
+        is_better = small.rank < large.rank and after <= before * (1 + 1e-10)
+        if only_small or not is_better or not _spans(large._record, small._record):
+            reason = "the larger does not extend the smaller"
+            if only_small:
+                reason = f"only the smaller uses {listing(sorted(only_small))}"
             raise OptionError(
                 f"These fits are not nested: {reason}. To set them side by side, use compare."
             )
@@ -77,9 +85,13 @@ def _nested(fits: list[Fit]) -> Any:
     df = np.array([math.nan, *np.diff([fit.rank for fit in fits])])
     f, p = _tests(np.array(gains), df, fits[-1])
     columns = {
-        "df_resid": [fit.df_resid for fit in fits], "rss": [fit.objective for fit in fits],
-        "df": df, "sum_sq": np.square(gains), "f": f, "p": p,
-    }  # fmt: skip
+        "df_resid": [fit.df_resid for fit in fits],
+        "rss": [fit.objective for fit in fits],
+        "df": df,
+        "sum_sq": np.square(gains),
+        "f": f,
+        "p": p,
+    }
     names = [fit.formula or f"model {number}" for number, fit in enumerate(fits, 1)]
     return named_table("model", names, columns, fits[-1]._record.settings.pandas)
 
@@ -91,24 +103,87 @@ def _variables(fit: Fit) -> set[str]:
     return set(design.wants(response=False)) if has_names else set()
 
 
-def _check_same_rows(small: Fit, large: Fit) -> None:
-    def facts(fit: Fit) -> list[float]:
-        extent, has_offset = fit._record.solution.extent, "offset(" in (fit.formula or "")
-        return [
-            extent.total_weight,
-            *([] if has_offset else [extent.minimum[-1], extent.maximum[-1]]),
-        ]
+def _spans(large: Record, small: Record) -> bool:
+    """Whether one formula can give whatever the other can, as poly(x, 2) can x but not log(x).
 
+    A fit holds no rows, so this is tried on made-up ones. Plain matrices get the benefit of the
+    doubt.
+    """
+    inner, outer = small.design, large.design
+    if not isinstance(inner, FormulaDesign) or not isinstance(outer, FormulaDesign):
+        return True
+    has_offsets = inner.formula.offsets or outer.formula.offsets
+    if set(inner.names) <= set(outer.names) and outer.intercept and not has_offsets:
+        return True
+    n_rows = 3 * outer.width + 100
+    rows = _made_up_rows(large, small, n_rows)
+    (a, a_offset), (b, b_offset) = (_encoded(design, rows, n_rows) for design in (inner, outer))
+    a = np.vstack([a, a_offset - b_offset])
+    usable = np.isfinite(a).all(axis=0) & np.isfinite(b).all(axis=0)
+    a, b = (
+        m[:, usable] / np.abs(m[:, usable]).max(axis=1, initial=1e-300)[:, None] for m in (a, b)
+    )
+    missed = a - np.linalg.lstsq(b.T, a.T, rcond=1e-14)[0].T @ b
+    return not (missed.std(axis=1) > 1e-4 * a.std(axis=1) + 1e-9).any()
+
+
+def _made_up_rows(large: Record, small: Record, n_rows: int) -> dict[str, Any]:
+    """Random levels, as `Categories`, and random numbers from each column's range."""
+    rng, rows = np.random.default_rng(0), dict[str, Any]()
+    for design in (small.design, large.design):
+        assert isinstance(design, FormulaDesign)
+        for factor, levels in design.levels.items():
+            node = design.formula.variables[factor]
+            column = next(iter(syntax.operands(node)), node)
+            if isinstance(column, ast.Name):
+                codes = rng.integers(len(levels.labels), size=n_rows)
+                rows[syntax.column_name(column)] = Categories(codes, levels.labels)
+    for name, want in large.design.wants(response=False).items():
+        if name not in rows and want.is_numeric:
+            rows[name] = rng.uniform(*column_range(large, name), n_rows)
+    return rows
+
+
+def _encoded(design: Design, rows: dict[str, Any], n_rows: int) -> tuple[Array, Array]:
+    """The terms, one in each row of the result, and the offset."""
+    columns: dict[Hashable, Any] = {}
+    for name, want in design.wants(response=False).items():
+        column = rows.get(name, Categories(np.zeros(n_rows, np.intp), [""]))
+        if want.is_numeric and isinstance(column, Categories):
+            column = np.array(column.labels, dtype=np.float64)[column.codes]
+        columns[name] = column
+    batch = Batch(columns, range(n_rows))
+    terms, offset = design.encode(batch, response=False).columns(), design.offset(batch)
+    return terms[int(not design.intercept) :], np.zeros(n_rows) + (0 if offset is None else offset)
+
+
+def _check_same_rows(small: Fit, large: Fit) -> None:
     if small.nobs != large.nobs or small._record.dropped.checksum != large._record.dropped.checksum:
         raise DataError(
-            f"These fits used different rows ({small.nobs:,} and {large.nobs:,} of them). Remove the "
-            "rows that are incomplete for the larger model, then fit both again."
+            f"These fits used different rows ({small.nobs:,} and {large.nobs:,} of them). Remove "
+            "the rows that are incomplete for the larger model, then fit both again."
         )
-    pairs = list(zip(facts(small), facts(large), strict=False))
-    if len(pairs) > 1 and small._record.design.intercept == large._record.design.intercept:
-        solutions = (fit._record.solution for fit in (small, large))
-        pairs.append(tuple(math.hypot(s.explained_norm, s.residual_norm) for s in solutions))  # type: ignore[arg-type]
-    if not all(math.isclose(a, b, rel_tol=1e-9) for a, b in pairs):
+    records = small._record, large._record
+    same_response = _offsets(records[0]) == _offsets(records[1])
+    same_centre = records[0].design.intercept == records[1].design.intercept
+
+    def facts(solution: Solution) -> list[float]:
+        extent = solution.extent
+        found = [extent.total_weight]
+        if same_response:
+            found += [extent.minimum[-1], extent.maximum[-1]]
+        if same_response and same_centre:
+            found.append(math.hypot(solution.explained_norm, solution.residual_norm))
+        return found
+
+    if not np.allclose(facts(records[0].solution), facts(records[1].solution), rtol=1e-9, atol=0):
         raise DataError(
             "These fits differ in their response or weights. Fit both to the same rows."
         )
+
+
+def _offsets(record: Record) -> list[str]:
+    design = record.design
+    return (
+        list(map(ast.unparse, design.formula.offsets)) if isinstance(design, FormulaDesign) else []
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,16 @@ from plumbfit.results.fit import Fit
 
 _NOTE = "Standard errors in parentheses."
 _LATEX = {
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
-    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "²": "$^2$",
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "²": "$^2$",
+    **{symbol: f"{{{symbol}}}" for symbol in "[]*"},  # a row's \\ would take them as its own
     **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
-}  # fmt: skip
+}
 
 
 @dataclass(frozen=True)
@@ -67,14 +73,14 @@ class Comparison:
 def compare(*fits: Any, names: Sequence[str] | None = None) -> Comparison:
     """Set fits side by side. Give them one by one, as a list, or as a dict by name."""
     if len(fits) == 1 and isinstance(fits[0], Mapping):
-        names, fits = names or list(fits[0]), tuple(fits[0].values())
+        names, fits = list(fits[0]) if names is None else names, tuple(fits[0].values())
     elif len(fits) == 1 and isinstance(fits[0], list | tuple):
         fits = tuple(fits[0])
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise ArgumentTypeError("compare takes fits, as in compare(small, large).")
     names = [f"({number})" for number in range(1, len(fits) + 1)] if names is None else names
-    if len(names) != len(fits):
-        raise OptionError(f"There are {len(fits)} fits, but names has {len(names)}.")
+    if isinstance(names, str) or not isinstance(names, Sized) or len(names) != len(fits):
+        raise OptionError(f"names must be a list with one name for each of the {len(fits)} fits.")
 
     cells: dict[str, list[list[str]]] = {}
     for column, fit in enumerate(fits):

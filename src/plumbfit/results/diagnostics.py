@@ -81,38 +81,40 @@ def own_rows(
 def inspect(record: Record, passes: Passes) -> Inspection:
     """Raises unless the rows are those of the fit, in any order."""
     found = Inspection(passes, record.solution, record.settings.loss == "squared")
-    sums, solution, dropped = found.sums, record.solution, record.dropped
-    n_input = record.n_used + dropped.missing + dropped.zero_weight
+    if reason := _difference(record, passes, found):
+        raise DataError(
+            f"These are not the data of the fit: {reason}. Pass the same data, or fit again. "
+            "For other rows, use predict, intervals or residuals."
+        )
+    return found
+
+
+def _difference(record: Record, passes: Passes, found: Inspection) -> str | None:
+    """On the fit's own rows, leverages add up to the rank, and scaled squares to df."""
+    sums, solution, n_used = found.sums, record.solution, record.n_used
+    n_input = n_used + record.dropped.missing + record.dropped.zero_weight
+    if sums["rows"] != n_used or sums["input"] not in (n_input, n_used):
+        return (
+            f"it used {n_used:,} of {n_input:,} rows, and here {sums['rows']:,} of "
+            f"{sums['input']:,} are usable"
+        )
+    if abs(sums["leverage"] - solution.rank) > 1e-9 * solution.rank + 10 ** (3 - solution.digits):
+        return "the terms or the weights have other values"
     # Rounding of the residuals shows in their sum of squares when the fit is nearly exact.
-    rounding = passes.coordinates.rounding(solution.residual) * math.sqrt(
-        solution.extent.total_weight
-    )
-    if sums["rows"] != record.n_used or sums["input"] not in (n_input, record.n_used):
-        reason = f"it used {record.n_used:,} of {n_input:,} rows, and here {sums['rows']:,} of {sums['input']:,} are usable"
-    elif abs(sums["leverage"] - solution.rank) > 1e-9 * solution.rank + 10**-solution.digits * 1e3:
-        reason = "the terms or the weights have other values"
-    elif abs(sums["u2"] - max(found.df, 1)) * solution.residual_norm > max(found.df, 1) * (
-        1e-9 * solution.residual_norm + 4 * rounding
-    ) or (not solution.residual_norm and sums["largest"] > 4 * rounding):
-        reason = "the residuals are different"
+    rounding = 4 * passes.coordinates.rounding(solution.residual)
+    rounding *= math.sqrt(solution.extent.total_weight)
+    if norm := solution.residual_norm:
+        differs = abs(sums["u2"] / max(found.df, 1) - 1) > 1e-9 + rounding / norm
     else:
-        return found
-    raise DataError(
-        f"These are not the data of the fit: {reason}. Pass the same data, or fit again. "
-        "For other rows, use predict, intervals or residuals."
-    )
+        differs = sums["largest"] > rounding
+    return "the residuals are different" if differs else None
 
 
 def diagnose(
     record: Record, passes: Passes, index: Any, cov: str, known: tuple[Finding, ...]
 ) -> Diagnostics:
     design, found = record.design, inspect(record, passes)
-    if found.is_testable:
-        more = assumptions.assumption_findings(
-            design, found, assumptions.trends(passes, record.solution), cov
-        )
-    else:
-        more = assumptions.influence_findings(found, set())
+    more = assumptions.assumption_findings(passes, record.solution, found, cov)
     return Diagnostics(
         row_table(dict(zip(ROW_COLUMNS, found.table, strict=True)), index),
         found.loo_rmse,

@@ -94,7 +94,7 @@ class Fit:
 
     @property
     def cov_type(self) -> str:
-        """The kind of standard errors: the `cov` option, or "classical", "known", "huber" or "nid"."""
+        """The `cov` option, or else "classical", "known", "huber" or "nid"."""
         return self._covariance.kind
 
     @property
@@ -421,7 +421,7 @@ class Fit:
         sigma: Any = None,
         **reading: Any,
     ) -> Test:
-        """Where rows repeat the same terms, test the model against their scatter. See `diagnose`."""
+        """Test the model against the scatter of rows with the same terms. See `diagnose`."""
         if not self._is_squared:
             raise OptionError('The lack-of-fit test needs loss="squared".')
         given = {"weights": weights, "frequency": frequency, "sigma": sigma}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from plumbfit.design.screening import screen
-from plumbfit.design.setup import for_new_rows
+from plumbfit.design.setup import Setup, for_new_rows
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError, quoted
 from plumbfit.inference import laboratory, smearing
 from plumbfit.inference.covariance import Covariance
@@ -23,9 +24,26 @@ from plumbfit.results.record import Record
 from plumbfit.results.tables import row_table
 from plumbfit.sources.arrays import joined, read_vector
 from plumbfit.sources.base import Batch, Role
+from plumbfit.sources.files.file import File
 from plumbfit.sources.options import ReadOptions
+from plumbfit.sources.tables import is_file, open_table
 
 COLUMNS = ("fit", "stderr", "mean_lower", "mean_upper", "lower", "upper", "extrapolated")
+
+
+def column_range(record: Record, name: str) -> tuple[float, float]:
+    """The least and the greatest value of a numeric column, among the rows of the fit."""
+    if name in record.ranges:
+        return record.ranges[name][0], record.ranges[name][1]
+    extent, position = record.solution.extent, record.design.names.index(name, 1)
+    return extent.minimum[position], extent.maximum[position]
+
+
+def _column_names(data: Any, options: ReadOptions, wanted: Collection[str]) -> list[str]:
+    try:
+        return list(map(str, open_table(data, options, wanted).names))
+    except ArgumentTypeError:  # the bare values of a fit's only variable
+        return []
 
 
 class Intervals:
@@ -39,16 +57,18 @@ class Intervals:
     def precision_role(self, weights: Any, sigma: Any) -> tuple[Role, Any] | None:
         """What says how precise the new rows are: values, or the name of a column."""
         sides = self._record.settings.sides
-        role, given, other = (
-            (Role.SIGMA, sigma, weights) if "sigma" in sides else (Role.WEIGHTS, weights, sigma)
-        )
-        if other is not None:
+        has_sigma = "sigma" in sides
+        role, given = (Role.SIGMA, sigma) if has_sigma else (Role.WEIGHTS, weights)
+        if (weights if has_sigma else sigma) is not None:
             raise OptionError(
-                f"This fit was made {'with' if 'sigma' in sides else 'without'} sigma, so give the new rows' {role.value}."
+                f"This fit was made {'with' if has_sigma else 'without'} sigma, so give the new "
+                f"rows' {role.value}."
             )
-        if given is None and (role.value not in sides or math.isnan(self._sigma)):
+        if given is not None:
+            return role, given
+        if role.value not in sides or math.isnan(self._sigma):
             return None
-        return role, sides[role.value] or None if given is None else given
+        return role, sides[role.value] or None
 
     @staticmethod
     def refusal(role: Role, column: str | None) -> DataError:
@@ -69,12 +89,11 @@ class Intervals:
     ) -> dict[str, Any]:
         """`side` is the role and the key of the column that `precision_role` asked for."""
         record, design = self._record, self._record.design
-        role, values = (side[0], batch.columns[side[1]]) if side else (None, None)
+        role, values = None, None
         if side is not None:
-            bad = np.flatnonzero(
-                (values < 0) | np.isinf(values) | ((values == 0) & (role is Role.SIGMA))
-            )
-            if len(bad):
+            role, values = side[0], batch.columns[side[1]]
+            too_small = values <= 0 if role is Role.SIGMA else values < 0
+            if len(bad := np.flatnonzero(too_small | np.isinf(values))):
                 screen(design, batch, bad, dict([side]))
         found = prediction.on_batch(record, self._line, batch)
         mean, block = found.values, design.encode(batch, self._line.exact, response=False)
@@ -85,17 +104,34 @@ class Intervals:
         near, far = critical * stderr, critical * np.hypot(stderr, self._noise(role, values))
         columns = [mean, stderr, mean - near, mean + near, mean - far, mean + far]
         if original_units:
-            means = [prediction.in_original_units(record, columns[k]) for k in (0, 2, 3)]
-            if log := smearing.logarithm(design):
-                # Quantiles pass through the exponential unchanged; only means need the smearing.
-                ends = [smearing.undo(log, values) for values in columns[4:]]
-                tiny = 2.0**-20
-                slope = (
-                    prediction.in_original_units(record, mean + tiny)
-                    - prediction.in_original_units(record, mean - tiny)
-                ) / (2 * tiny)
-                columns = [means[0], slope * stderr, *means[1:], *ends]
+            columns = self._in_original_units(columns)
         return dict(zip(COLUMNS, [*columns, outside & ~np.isnan(mean)], strict=True))
+
+    def _in_original_units(self, columns: list[Array]) -> list[Array]:
+        record = self._record
+        mean, *bounds = (prediction.in_original_units(record, columns[k]) for k in (0, 2, 3))
+        log = smearing.logarithm(record.design)
+        if log is None:
+            return columns
+        # Quantiles pass through the exponential unchanged; only means need the smearing.
+        ends = [smearing.undo(log, values) for values in columns[4:]]
+        slope = smearing.slope(log, columns[0], record.smearing or 1.0)
+        return [mean, slope * columns[1], *bounds, *ends]
+
+    def _open(self, new: Any, sides: dict[Role, Any], options: ReadOptions) -> Setup:
+        """The new rows, with a plainer error if all they lack is the column of weights."""
+        design = self._record.design
+        if is_file(new) and not isinstance(new, File):
+            new = File(new)  # a stream must survive being opened twice
+        try:
+            return for_new_rows(design, new, sides, options)
+        except DataError:
+            for role, column in sides.items():
+                if isinstance(column, str):
+                    for_new_rows(design, new, {}, options)  # any other fault comes first
+                    if column not in _column_names(new, options, design.wants(response=False)):
+                        raise self.refusal(role, column) from None
+            raise
 
     def table(
         self,
@@ -112,18 +148,8 @@ class Intervals:
         if role is not None and given is None:
             raise self.refusal(role, None)
         constant = given if isinstance(given, numbers.Real) else None
-        try:
-            rows = for_new_rows(
-                design, new, {} if role is None or constant is not None else {role: given}, options
-            )
-        except DataError as error:
-            if (
-                role is not None
-                and isinstance(given, str)
-                and f"no column {quoted(given)}" in str(error)
-            ):
-                raise self.refusal(role, given) from None
-            raise
+        sides = {} if role is None or constant is not None else {role: given}
+        rows = self._open(new, sides, options)
 
         def work(batch: Batch) -> dict[str, Any]:
             if role is not None and constant is not None:
@@ -138,6 +164,21 @@ class Intervals:
             {name: joined([part[name] for part in parts]) for name in COLUMNS}, rows.index
         )
 
+    def _reading_errors(self, n: int, replicates: Any, weights: Any, sigma: Any) -> Array:
+        """The standard error of each of n responses that are to be read backwards."""
+        if not isinstance(replicates, numbers.Integral) or int(replicates) < 1:
+            raise OptionError(
+                f"replicates must be a whole number from 1 up, not {quoted(replicates)}."
+            )
+        role, values = self.precision_role(weights, sigma) or (None, None)
+        if role is not None:
+            if values is None or isinstance(values, str):
+                raise self.refusal(role, None)
+            values = read_vector(np.atleast_1d(values), role.value)
+            if len(values) not in (1, n) or not ((values > 0) & (values < np.inf)).all():
+                raise DataError(f"{role.value} must be one positive number, or one for each y.")
+        return np.broadcast_to(self._noise(role, values) / math.sqrt(replicates), n)
+
     def inverse(
         self, y: Any, level: float, replicates: int, weights: Any, sigma: Any
     ) -> dict[str, Any]:
@@ -148,32 +189,16 @@ class Intervals:
                 "inverse_predict needs a least squares fit in one numeric variable, such as "
                 "y ~ x or y ~ poly(x, 2), with more rows than coefficients."
             )
-        if type(replicates) is not int or replicates < 1:
-            raise ArgumentTypeError(
-                f"replicates must be a whole number from 1 up, not {quoted(replicates)}."
-            )
         targets = read_vector(np.atleast_1d(y), "y").astype(np.float64)
-        role, values = self.precision_role(weights, sigma) or (None, None)
-        if role is not None:
-            if values is None or isinstance(values, str):
-                raise self.refusal(role, None)
-            values = read_vector(np.atleast_1d(values), role.value)
-            if len(values) not in (1, len(targets)) or not ((values > 0) & (values < np.inf)).all():
-                raise DataError(f"{role.value} must be one positive number, or one for each y.")
-        noise = np.broadcast_to(self._noise(role, values) / math.sqrt(replicates), targets.shape)
-        (name,), extent = wants, record.solution.extent
-        position = design.names.index(name, 1) if name not in record.ranges else 0
-        low, high = record.ranges.get(name, (extent.minimum[position], extent.maximum[position]))
+        noise = self._reading_errors(len(targets), replicates, weights, sigma)
+        (name,) = wants
+        low, high = column_range(record, name)
 
         def curve(x: Array) -> tuple[Array, Array]:
             batch = design.by_role(Batch({name: x}, range(len(x))))
-            block, offset = (
-                design.encode(batch, self._line.exact, response=False),
-                design.offset(batch),
-            )
-            return self._line(block) + (0.0 if offset is None else offset), self._uncertainty.of(
-                batch, block
-            )[0]
+            block = design.encode(batch, self._line.exact, response=False)
+            offset, stderr = design.offset(batch), self._uncertainty.of(batch, block)[0]
+            return self._line(block) + (0.0 if offset is None else offset), stderr
 
         critical = t_critical(level, self._covariance.df)
         x, stderr, lower, upper = laboratory.invert(curve, low, high, targets, noise, critical)

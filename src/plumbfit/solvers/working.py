@@ -54,9 +54,9 @@ class Coordinates:
         """The orthonormal columns, one in each row of the result."""
         terms = block.without_response() if block.width > len(self.shift) else block
         if self.whitens:
-            root, out = Doubled.of(self.root), np.empty((self.rank, block.n_rows))
+            exact, out = Doubled.of(self.root), np.empty((self.rank, block.n_rows))
             for k in range(self.rank):
-                Combination(self.shift, root[k], exact=True)(terms, out[k])
+                Combination(self.shift, exact[k], exact=True)(terms, out[k])
             return out
         root, dense = nearest(self.root), np.append(0, terms.dense_positions)
         columns = terms.dense_columns()
@@ -114,9 +114,8 @@ class Rows:
     weights: Array | None  # with the frequencies multiplied in
     counts: Array | None  # the frequencies
     batch: Batch | None = None
-    index: Indices | slice = field(
-        default_factory=lambda: slice(None)
-    )  # of these rows in the batch
+    # Of these rows in the batch.
+    index: Indices | slice = field(default_factory=lambda: slice(None))
 
     @functools.cached_property
     def columns(self) -> Array:
@@ -146,10 +145,14 @@ class Rows:
         if weights is not None:
             weights = np.maximum(weights, _LEAST_WEIGHT)
             vectors = tuple(vector / weights for vector in vectors)
-        block = self.block.without_response().with_columns(vectors, weights)
-        shift = np.append(at.shift, np.zeros(len(vectors)))
+        n_terms, added = len(at.shift), vectors
+        if self.block.coded and not vectors:
+            # The kernel takes the last dense column for the last position, which a level is not.
+            added = (np.broadcast_to(0.0, self.block.n_rows),)
+        block = self.block.without_response().with_columns(added, weights)
+        shift = np.append(at.shift, np.zeros(len(added)))
         found, skipped = moments(block, Recipe(shift=shift, last_only=0 if gram else len(vectors)))
-        wanted = np.append(at.kept if gram else at.kept[:0], np.arange(len(at.shift), block.width))
+        wanted = np.append(at.kept if gram else at.kept[:0], n_terms + np.arange(len(vectors)))
         return found.products.hi[at.kept[:, None], wanted] * (np.nan if len(skipped) else 1.0)
 
     def group_totals(self, codes: Indices, n_groups: int, values: Array) -> Array:
