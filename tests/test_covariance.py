@@ -97,7 +97,7 @@ def test_each_covariance_follows_its_formula(data, kind, weights):
 def test_the_place_of_a_factor_does_not_matter(data, right):
     used = data.dropna()
     X = formulaic.model_matrix(right, used)
-    fit = plumbfit.fit(f"y ~ {right}", data, cov="HC3")
+    fit = plumbfit.fit(f"y ~ {right}", used, cov="HC3")
     q, r = np.linalg.qr(X[fit.names].to_numpy(float))
     scores = q * (used.y.to_numpy() - q @ (q.T @ used.y.to_numpy()))[:, None]
     middle = meat(scores, used, "HC3", (q * q).sum(axis=1))
@@ -168,6 +168,15 @@ def test_ill_conditioned_designs_keep_their_digits(seed, kind):
     scores = solver * shares
     variances = exact.floats(scores * exact.rational(links) * scores.transpose()).diagonal()
     assert_allclose(plumbfit.fit(X, y, **options).stderr, np.sqrt(variances * factor), rtol=1e-10)
+
+
+@pytest.mark.parametrize("kind", ["HC3", "two-way", "HAC"])
+def test_large_ill_conditioned_designs_keep_their_digits(data, kind):
+    data = data.assign(a=(data.a * 64).round())  # so that the new column is exact
+    near = data.assign(b=data.a + data.b * 2.0**-24)
+    expected = np.sqrt(sandwich(data, kind, True).diagonal()) * [1, 1, 2**24, 1, 1]
+    found = plumbfit.fit(FORMULA, near, weights="w", **KINDS[kind]).stderr
+    assert_allclose(np.delete(found, 1), np.delete(expected, 1), rtol=1e-10)
 
 
 @pytest.mark.parametrize(

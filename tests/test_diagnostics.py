@@ -106,6 +106,17 @@ def test_tests_of_assumptions_agree_with_statsmodels(n, in_pieces, tmp_path, mon
     assert_allclose(found.gvif["g"], volumes[0] * volumes[1] / volumes[2], rtol=1e-10)
 
 
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("formula", ["y ~ a + g", "y ~ 0 + a:g"])
+def test_many_batches_of_repeated_rows_equal_their_counts(formula, weights):
+    data = clean(100).assign(k=1500)
+    rows = data.loc[data.index.repeat(data.k)]
+    few = plumbfit.fit(formula, data, weights=weights, frequency="k").diagnose(data)
+    many = plumbfit.fit(formula, rows, weights=weights).diagnose(rows)
+    assert_allclose(many.rows[::1500], few.rows, rtol=1e-8)
+    assert_allclose(*([t.statistic for t in found.tests] for found in (many, few)), rtol=1e-8)
+
+
 @pytest.mark.parametrize("unit", [1e-150, 1e150])
 def test_diagnostics_do_not_depend_on_units(unit):
     data = clean(200).eval("y = y + 3 * a**2")

@@ -93,6 +93,15 @@ def test_dependent_columns_allow_only_what_the_data_determine(data, cov):
             fit.test(text)
 
 
+@pytest.mark.parametrize("cov", [None, "HC3"])
+def test_the_rounding_of_an_exact_fit_is_not_significant(data, cov):
+    fit = plumbfit.fit("y ~ a + b", data.assign(y=0.3 * data.a), cov=cov)
+    assert_allclose(fit.pvalues, [np.nan, 0, np.nan])
+    assert_allclose([fit.test(t).pvalue for t in ("b", "a = 0.3", "a = 1")], [np.nan, np.nan, 0])
+    if cov is None:
+        assert_allclose(plumbfit.anova(fit).p, [0, np.nan, np.nan])
+
+
 def test_more_restrictions_than_clusters_have_no_p_value(data):
     assert np.isnan(plumbfit.fit("y ~ a + b + c", data, cluster="g").test("a, b, c").pvalue)
 

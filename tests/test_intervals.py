@@ -172,6 +172,15 @@ def test_a_logarithmic_curve_is_read_right_down_to_zero():
     assert_allclose(found["stderr"], noise * wanted / fit.coef[1], rtol=1e-7)
 
 
+def test_a_band_that_flares_far_away_does_not_widen_the_interval(data):
+    fit = plumbfit.fit("y ~ poly(a, 3)", data.assign(y=data.a + (data.w - 1.75) / 50))
+    found = fit.inverse_predict(pd.Series([3.0, 7.0], index=["first", "second"]))
+    assert list(found.index) == ["first", "second"]
+    assert_allclose(fit.intervals(found.upper.to_numpy())["lower"], [3, 7], rtol=1e-10)
+    assert_allclose(fit.intervals(found.lower.to_numpy())["upper"], [3, 7], rtol=1e-10)
+    assert (found.upper - found.lower < 0.1).all()
+
+
 def test_a_slope_that_could_be_zero_gives_an_endless_interval():
     found = plumbfit.fit([1, 2, 3, 4, 5], [1, 3, 0, 3, 2]).inverse_predict([1.7, np.nan])
     assert (found["lower"][0], found["upper"][0]) == (-math.inf, math.inf)

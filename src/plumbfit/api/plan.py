@@ -40,8 +40,8 @@ def make_plan(
     sigma: Any,
 ) -> Plan:
     check_choice("collinear", collinear, ("min-norm", "drop", "error"))
-    loss = SQUARED if loss == "squared" else as_loss(loss)
-    if solver != "auto":
+    loss = SQUARED if type(loss) is str and loss == "squared" else as_loss(loss)
+    if not isinstance(solver, str) or solver != "auto":
         _check_solver(solver, loss)
     sides = {}
     if weights is not None:

@@ -16,7 +16,7 @@ from plumbfit.errors import ArgumentTypeError, OptionError, quoted
 from plumbfit.inference import restrictions
 from plumbfit.inference.covariance import Covariance, whitening
 from plumbfit.inference.distributions import Test
-from plumbfit.kernels.doubled import Array, Doubled, nearest
+from plumbfit.kernels.doubled import EPS, Array, Doubled, nearest
 from plumbfit.solvers.solution import Solution
 
 
@@ -41,8 +41,23 @@ def _contrasted(solution: Solution, contrasts: Any, constants: Any = 0.0) -> tup
     return _orthonormal(root @ contrasts.T, contrasts @ coef.hi + nearest(constants))
 
 
-def _wald(name: str, covariance: Covariance, directions: Array, estimates: Array) -> Test:
+def is_rounding(solution: Solution, effects: Any) -> Any:
+    """Whether these roots of sums of squares are only the rounding of an exact fit.
+
+    Over a standard error of 0, they would look certain.
+    """
+    extent, line = solution.extent, solution.residual
+    sizes = extent.lengths + np.abs(line.shift) * math.sqrt(extent.total_weight)
+    return (effects <= 4 * EPS * np.abs(line.coef.hi).dot(sizes)) & (solution.residual_norm == 0)
+
+
+def _wald(
+    name: str, solution: Solution, covariance: Covariance, contrasts: Any, constants: Any = 0.0
+) -> Test:
+    directions, estimates = _contrasted(solution, contrasts, constants)
     df = len(estimates)
+    if is_rounding(solution, np.abs(estimates).max()):
+        return Test.f(name, math.nan, df, covariance.df)
     scaled = estimates / np.float64(covariance.unit)
     value = scaled.dot(scaled)
     if covariance.middle is not None:
@@ -89,7 +104,7 @@ def all_zero(
     contrasts = estimable(solution, list(positions))
     if not len(contrasts):
         return Test(name, math.nan, math.nan, 0, covariance.df)
-    return _wald(name, covariance, *_contrasted(solution, contrasts))
+    return _wald(name, solution, covariance, contrasts)
 
 
 def all_slopes(solution: Solution, covariance: Covariance) -> float:
@@ -141,7 +156,7 @@ def test(design: Design, solution: Solution, covariance: Covariance, hypothesis:
         if is_open:
             raise _undetermined(name)
     constants = intercepts[:, 0] * shift[-1] + matrix[:, -1]
-    return _wald(name, covariance, *_contrasted(solution, contrasts, constants))
+    return _wald(name, solution, covariance, contrasts, constants)
 
 
 def _undetermined(name: str) -> OptionError:

@@ -102,7 +102,8 @@ def invert(
     """The x at which the curve gives y, its standard error, and its interval (Fieller's).
 
     `curve` gives means and their standard errors. `noise` is the standard error of each y. The
-    interval holds every x whose band holds y; where that has no end, the bound is infinite.
+    interval is the stretch around x whose band holds y. If that has no end on one side, it takes
+    in every x whose band holds y.
     """
     grid, sign = _monotone_grid(curve, low, high)
     means, errors = curve(grid)
@@ -110,17 +111,16 @@ def invert(
     def excess(mean: Array, error: Array, target: Array, spread: Array, side: int) -> Array:
         return sign * (mean - target) + (side * critical * np.hypot(error, spread) if side else 0.0)
 
-    def crossing(side: int) -> Array:
-        """Where the mean (0), or an edge of the band, first reaches y, coming from outside."""
+    def crossing(side: int, outermost: bool = False) -> Array:
+        """Where the mean (0), or an edge of the band, reaches y."""
         cells = np.empty(len(y), dtype=np.intp)
         for start in range(0, len(y), 1024):
             part = slice(start, start + 1024)
             past = excess(means, errors, y[part, None], noise[part, None], side) > 0
-            cells[part] = (
-                len(grid) - 1 - past[:, ::-1].argmin(axis=1)
-                if side < 0
-                else past.argmax(axis=1) - 1
-            )
+            if (side < 0) == outermost:
+                cells[part] = len(grid) - 1 - past[:, ::-1].argmin(axis=1)
+            else:
+                cells[part] = past.argmax(axis=1) - 1
         is_found = (cells >= 0) & (cells < len(grid) - 1)
         left, right = grid[cells * is_found], grid[cells * is_found + 1]
         for _ in range(60):
@@ -133,5 +133,8 @@ def invert(
     step = 1e-6 * np.maximum(high - low, np.abs(x - low))
     step = np.minimum(step, 1e-4 * np.minimum(x - grid[0], grid[-1] - x))
     slope = (curve(x + step)[0] - curve(x - step)[0]) / ((x + step) - (x - step))
-    bounds = [np.where(np.isnan(x * critical * noise), np.nan, crossing(side)) for side in (1, -1)]
+    bounds = np.array([crossing(1), crossing(-1)])
+    if (is_endless := np.isinf(bounds).any(axis=0)).any():
+        bounds = np.where(is_endless, [crossing(1, True), crossing(-1, True)], bounds)
+    bounds[:, np.isnan(x * critical * noise)] = np.nan
     return x, np.hypot(curve(x)[1], noise) / np.abs(slope), bounds[0], bounds[1]

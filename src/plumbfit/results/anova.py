@@ -61,7 +61,8 @@ def anova(*fits: Fit, type: int | str = 1) -> Any:
 
 
 def _tests(roots: Any, df: Any, largest: Fit) -> tuple[Any, Any]:
-    f = np.where(df > 0, (roots / largest._covariance.unit) ** 2 / df, np.nan)
+    is_testable = (df > 0) & ~hypotheses.is_rounding(largest._record.solution, roots)
+    f = np.where(is_testable, (roots / largest._covariance.unit) ** 2 / df, np.nan)
     return f, np.array(
         [f_pvalue(value, top, largest.df_inference) for value, top in zip(f, df, strict=True)]
     )

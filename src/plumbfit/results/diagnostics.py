@@ -49,6 +49,8 @@ class Diagnostics:
             name = max(finite, key=finite.__getitem__)
             facts.append(f"Largest variance inflation: {finite[name]:.3g}, for {printable(name)}")
         findings = summary.finding_lines(self.findings) or ["No problems found."]
+        if math.isnan(self.durbin_watson.statistic):
+            facts.insert(0, "Residuals are tested only for the squared loss, and not if all are 0.")
         return "\n\n".join("\n".join(lines) for lines in (findings, facts) if lines)
 
 

@@ -26,6 +26,7 @@ from plumbfit.results.record import Record
 from plumbfit.results.tables import named_table, row_table
 from plumbfit.solvers.descent_settings import History
 from plumbfit.sources.base import Role
+from plumbfit.sources.columns import library_of
 from plumbfit.sources.options import read_options
 
 MAX_COV_COLUMNS = 10_000
@@ -105,7 +106,11 @@ class Fit:
     @cached_property
     @np.errstate(all="ignore")
     def tvalues(self) -> Array:
-        return _frozen(self.coef / self.stderr)
+        solution, values = self._record.solution, self.coef / self.stderr
+        if not solution.residual_norm:
+            effects = np.abs(solution.coef) / solution.unit_stderr
+            values[hypotheses.is_rounding(solution, effects)[self._first :]] = np.nan
+        return _frozen(values)
 
     @cached_property
     def pvalues(self) -> Array:
@@ -385,9 +390,8 @@ class Fit:
         Each y is on the scale of the formula's left side, and is the mean of `replicates` readings.
         """
         columns = self._intervals.inverse(y, level, replicates, weights, sigma)
-        return row_table(
-            columns, range(len(columns["y"])) if self._record.settings.pandas else None
-        )
+        rows = range(len(columns["y"])) if self._record.settings.pandas else None
+        return row_table(columns, y.index if library_of(y) == "pandas" else rows)
 
     @np.errstate(all="ignore")
     def diagnose(
