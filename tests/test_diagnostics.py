@@ -246,3 +246,12 @@ def test_weights_that_were_values_must_be_passed_again():
     with pytest.raises(plumbfit.ArgumentTypeError, match="pass weights= again"):
         fit.diagnose(data)
     assert_allclose(fit.diagnose(data, weights=data.w).rows.leverage.sum(), 2)
+
+
+def test_trends_are_found_in_a_sample_of_a_long_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "PIECE_BYTES", 2**18)
+    data = clean(24_000).eval("y = y + 3 * a**2").assign(k=np.arange(24_000) % 3).sort_values("g")
+    data.loc[data.index[:4000], "b"] = np.nan  # the first piece has no usable row
+    data.to_csv(tmp_path / "long.csv", index=False)
+    found = findings("y ~ a + b + g", tmp_path / "long.csv", frequency="k")
+    assert found["curvature"].terms == ("a",)
