@@ -47,7 +47,7 @@ class Role(Enum):
     FREQUENCY = "frequency"
     SIGMA = "sigma"
     CLUSTER = "cluster"
-    SECOND_CLUSTER = "the second cluster"
+    SECOND_CLUSTER = "second cluster"
 
 
 def describe(key: Hashable) -> str:

@@ -127,6 +127,7 @@ def accumulate(
         length = _TILE_LENGTH // 8
     layout = _Layout(block, with_weights=True, length=length)
     n_dense, values, width = len(layout.at), layout.values, block.width
+    assert layout.at[-1] == width - 1, "the last column must be dense"
     line = np.zeros((3, width))
     line[tiles.SHIFT] = shift
     if recipe.guess is None:
