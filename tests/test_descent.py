@@ -42,6 +42,8 @@ def test_it_reaches_the_optimum_in_any_units(loss, batch_size, x_unit, y_unit):
 @pytest.mark.parametrize("loss", LOSSES[:5] + OWN, ids=name)
 def test_it_reaches_the_optimum_on_awkward_rows(loss, kind):
     X, y = rows_of(kind, 300)
+    if kind == "rare levels":
+        X[:3, 1] = 1
     fit = plumbfit.fit(X, y, loss=loss, solver=GradientDescent())
     exact = plumbfit.fit(X, y, loss=loss)
     assert_allclose(fit.coef, exact.coef, atol=1e-7 * np.abs(exact.coef).max())
@@ -109,6 +111,14 @@ def test_the_history_is_in_the_users_units(loss):
     assert_allclose(fit.history.weights[-1], fit.coef, rtol=1e-13)
 
 
+def test_it_admits_the_digits_that_a_flat_loss_costs():
+    X, y = rows_of("rare levels", 300)
+    fit = plumbfit.fit(X, y, loss=Power(4), solver=GradientDescent())
+    error = abs(fit.residuals(X, y)[150]) / np.abs(fit.coef).max()  # the level's only row
+    assert error < 10 ** (1 - fit.digits)
+    assert "few-digits" in codes(fit)
+
+
 def test_a_seed_repeats_a_stochastic_run():
     def run(seed):
         solver = GradientDescent(batch_size=1, steps=3, seed=seed)
@@ -135,5 +145,5 @@ def test_a_failure_carries_its_history_through_pickling(solver, message):
     with pytest.raises(ConvergenceError, match=message) as caught:
         plumbfit.fit(i, y, solver=solver)
     history = pickle.loads(pickle.dumps(caught.value)).history
-    assert_allclose(history.loss[0], y @ y)
+    assert_allclose(history.loss[0], np.sum((y - y.mean() * solver.standardize) ** 2))
     assert len(history) > 1

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import e, g, i, w, y, y2, yq, z
-from scipy.optimize import minimize
+from scipy.optimize import brentq, minimize
 from test_quantile import KINDS, rows_of, with_ones
 
 import plumbfit
@@ -246,6 +246,32 @@ def test_a_saved_fit_comes_back_bit_for_bit(options, formula, tmp_path):
         assert_array_equal(getattr(loaded.history, field), getattr(fit.history, field))
 
 
+@pytest.mark.parametrize("n", [200, 50_000])
+@pytest.mark.parametrize("k", [1.5, 2.5, 4, 8, 100])
+def test_under_a_power_each_level_gets_its_own_centre(k, n):
+    rng = np.random.default_rng(0)
+    level = np.append([0, 1, 1, 1, 2], rng.integers(3, 6, n))
+    y = level + rng.standard_t(5, n + 5) * np.array([1, 1, 1, 1e-4, 1, 50])[level]
+    fit = plumbfit.fit("y ~ C(level)", {"y": y, "level": level}, loss=Power(k))
+
+    def centre(values):
+        def slope(c):
+            return Power(k).slope((values - c) / np.ptp(values)).sum()
+
+        return brentq(slope, values.min(), values.max(), xtol=1e-14) if len(values) > 1 else values[0]
+
+    assert_allclose(fit.predict({"level": np.arange(6)}), [centre(y[level == j]) for j in range(6)], atol=1e-8)
+    assert "few-digits" not in codes(fit)
+
+
+@pytest.mark.parametrize("loss", SMOOTH + OWN[:2], ids=name)
+def test_coefficients_of_zero_are_not_taken_for_lost_digits(loss):
+    x, y = np.repeat([0.1, 0.7, 1.3], 5), np.tile([-1.1, 0.3, 0, -0.3, 1.1], 3)
+    fit = plumbfit.fit(x, y, loss=loss)
+    assert_allclose(fit.coef, 0, atol=1e-12)
+    assert "few-digits" not in codes(fit)
+
+
 def test_the_gaussian_likelihood_is_greatest_at_least_squares():
     def nll(v):
         return np.sum((y - v[0] - v[1] * i) ** 2 / np.exp(2 * v[2]) / 2 + v[2] + np.log(2 * np.pi) / 2)
@@ -308,7 +334,8 @@ def test_a_changed_built_in_loss_is_not_taken_for_the_original():
     class Lopsided(Expectile, plumbfit.Squared):
         pass
 
-    assert_array_equal(plumbfit.fit(i, y, loss=Lopsided()).coef, plumbfit.fit(i, y, loss=Expectile()).coef)
+    with pytest.raises(TypeError, match="inherits from a built-in loss"):
+        plumbfit.fit(i, y, loss=Lopsided())
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_sigma_must_be_one_positive_number(sigma):
 )
 def test_objective_and_gradient_follow_the_loss(loss, wanted):
     assert_array_equal(loss([-3, 0, 1]), wanted)
-    coef = np.array([0.3, 2.1, 2.9])
+    coef = np.array([0.313, 2.1, 2.9])
     value = plumbfit.objective(X, y2, coef, loss, weights=w)
     assert_allclose(value, w @ loss(y2 - A @ coef), rtol=1e-13)
     ends = [[w @ loss(y2 - A @ (coef + h)) for h in (step, -step)] for step in 1e-6 * np.eye(3)]

@@ -159,13 +159,22 @@ def test_each_level_of_a_factor_gets_its_own_quantile(n):
     assert_allclose(fit.objective, best, rtol=1e-12)
 
 
+@pytest.mark.parametrize("unit", [1e-200, 0.1, 1e200])
+@pytest.mark.parametrize("offset", [0, 1e3, 1e9])
+@pytest.mark.parametrize("kind", ["discrete", "mostly exact"])
+def test_massive_ties_survive_rounding_in_other_units(kind, offset, unit):
+    X, y = rows_of(kind, 40_000)
+    fit = plumbfit.fit(X, (y + offset) * unit, loss="absolute", cov="none")
+    assert_allclose(fit.coef[1:] / unit, [2, -1, 0.5], rtol=1e-14 * (1 + offset))
+
+
 @pytest.mark.parametrize("n", [200, 30_000])
 def test_raw_powers_fit_as_well_as_orthogonal_ones(n):
     rng = np.random.default_rng(5)
     x = rng.uniform(10, 12, n)
     y = np.sin(3 * x) + rng.standard_t(2, n) / 10
-    formula = "y ~ " + " + ".join(f"I(x**{k})" for k in range(1, 8))
+    formula = "y ~ " + " + ".join(f"I(x**{k})" for k in range(1, 10))
     raw = plumbfit.fit(formula, {"x": x, "y": y}, loss=Quantile(0.7), cov="none")
-    A = np.polynomial.legendre.legvander(x - 11, 7)
+    A = np.polynomial.legendre.legvander(x - 11, 9)
     coef = np.linalg.lstsq(A, raw.predict({"x": x}))[0]
     assert_balanced(A, y, 0.7, coef)

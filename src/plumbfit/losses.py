@@ -151,6 +151,7 @@ class Absolute:
 
 Loss = SmoothLoss | Quantile | Absolute
 
+BUILT_IN = (Squared, Huber, Power, Quantile, Absolute)
 SQUARED = Squared()
 _BY_NAME: dict[str, Loss] = {"squared": SQUARED, "absolute": Absolute(), "huber": Huber()}
 
@@ -173,5 +174,10 @@ def as_loss(value: Any) -> Loss:
         raise ArgumentTypeError(
             f"loss={quoted(value)} is not a loss. Give a name, a value such as Huber(delta=1), or "
             "an object of your own that can be called and has slope and curvature methods."
+        )
+    if isinstance(value, BUILT_IN) and type(value) not in BUILT_IN:
+        raise ArgumentTypeError(
+            f"{type(value).__name__} inherits from a built-in loss, whose solver would ignore your "
+            "changes. Write it as a class of its own, with slope and curvature methods."
         )
     return value

@@ -6,6 +6,7 @@ An error is y - prediction. A missing value gives NaN, so that no row is passed 
 from __future__ import annotations
 
 import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -28,27 +29,36 @@ def _read(y: Any, predicted: Any, weights: Any) -> tuple[Array, Array, Array]:
     w = columns.get("weights", np.ones(len(columns["y"])))
     if not (np.isfinite(w) & (w >= 0)).all() or not w.any():
         raise DataError(
-            "A score needs at least one row, and weights that are finite, not negative and not all 0."
+            "A score needs at least one row, and weights that are finite, not negative and "
+            "not all 0."
         )
     return columns["y"][w > 0], (columns["y"] - columns["predicted"])[w > 0], w[w > 0]
 
 
+def _mean(values: Array, weights: Array) -> float:
+    return float(np.average(values, weights=weights / weights.max()))
+
+
+def _mean_square(values: Array, weights: Array) -> tuple[float, float]:
+    """A power of two, and the mean square in that unit, where it cannot overflow or vanish."""
+    unit = math.ldexp(0.5, math.frexp(np.abs(values).max())[1])
+    return unit, _mean((values / unit) ** 2, weights)
+
+
 def _root_mean_square(values: Array, weights: Array) -> float:
-    unit = float(np.abs(values).max())
-    if not 0 < unit < math.inf:
-        return unit
-    return unit * math.sqrt(np.average((values / unit) ** 2, weights=weights))
+    unit, square = _mean_square(values, weights)
+    return unit * math.sqrt(square)
 
 
 def mean_error(y: Any, predicted: Any, weights: Any = None) -> float:
     """The bias. It says nothing of accuracy, since errors of opposite sign cancel."""
     _, errors, w = _read(y, predicted, weights)
-    return float(np.average(errors, weights=w))
+    return _mean(errors, w)
 
 
 def mae(y: Any, predicted: Any, weights: Any = None) -> float:
     _, errors, w = _read(y, predicted, weights)
-    return float(np.average(np.abs(errors), weights=w))
+    return _mean(np.abs(errors), w)
 
 
 def rmse(y: Any, predicted: Any, weights: Any = None) -> float:
@@ -56,15 +66,15 @@ def rmse(y: Any, predicted: Any, weights: Any = None) -> float:
 
 
 def mse(y: Any, predicted: Any, weights: Any = None) -> float:
-    root = rmse(y, predicted, weights)
-    return root * root
+    unit, square = _mean_square(*_read(y, predicted, weights)[1:])
+    return square * unit * unit
 
 
 def r2(y: Any, predicted: Any, weights: Any = None) -> float:
     """The share of the variance of y that is explained. NaN if y is constant."""
     observed, errors, w = _read(y, predicted, weights)
     observed = observed - observed[0]
-    spread = _root_mean_square(observed - np.average(observed, weights=w), w)
+    spread = _root_mean_square(observed - _mean(observed, w), w)
     ratio = _root_mean_square(errors, w) / spread if spread else math.nan
     return 1 - ratio * ratio
 
@@ -76,8 +86,8 @@ def gaussian_nll(
 
     Without `sigma`, the value that makes it least.
     """
-    if sigma is not None and not sigma > 0:
-        raise OptionError(f"sigma must be positive, not {quoted(sigma)}.")
+    if sigma is not None and not (isinstance(sigma, numbers.Real) and float(sigma) > 0):
+        raise OptionError(f"sigma must be one positive number, not {quoted(sigma)}.")
     _, errors, w = _read(y, predicted, weights)
     best = _root_mean_square(errors, w) * math.sqrt(w.mean())
     sigma = best if sigma is None else sigma

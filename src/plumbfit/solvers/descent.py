@@ -11,9 +11,9 @@ from plumbfit.errors import ConvergenceError
 from plumbfit.kernels.block import Block, Combination
 from plumbfit.kernels.doubled import EPS, Array, Doubled, nearest
 from plumbfit.kernels.moments import totals
-from plumbfit.losses import Power, SmoothLoss, Squared
+from plumbfit.losses import Huber, Power, SmoothLoss, Squared
 from plumbfit.solvers.descent_settings import GradientDescent, History, Recorder
-from plumbfit.solvers.newton import Objective, Point, derivatives
+from plumbfit.solvers.newton import Objective, Point, Surface, derivatives
 from plumbfit.solvers.smooth import Optimum, largest_residual
 from plumbfit.solvers.solution import Solution, norm, times, unshift
 from plumbfit.solvers.working import Passes, Rows
@@ -21,7 +21,7 @@ from plumbfit.solvers.working import Passes, Rows
 _BLOWN_UP = 1e8  # times the first loss
 
 
-class Descent:
+class Descent(Surface):
     """The variables are the coefficients of (column - centre) / spread, by position."""
 
     def __init__(
@@ -36,13 +36,14 @@ class Descent:
             self.centre = first.residual.shift
             self.active = np.isin(np.arange(len(at.shift)), at.kept)
             self.spread = np.where(self.active, at.spreads, 1.0)
-        self.unit = 1.0  # residuals are divided by this, where the loss allows it
-        if settings.learning_rate is None and isinstance(loss, Power | Squared):
-            self.unit = largest_residual(passes, self.line(0 * self.spread)) or 1.0
+        self.start = Combination(self.centre, Doubled.of(np.append(0 * self.spread, 1.0)))
+        self.unit = 1.0  # a learning rate, like the user's own loss, is tied to the units of y
+        if settings.learning_rate is None and isinstance(loss, Power | Squared | Huber):
+            self.unit = largest_residual(passes, self.start) or 1.0
+            if isinstance(loss, Huber) and loss.delta is not None:
+                self.unit = min(self.unit, loss.delta)
+                self.loss = Huber(min(loss.delta / self.unit, 1e300))
         self.recorder = Recorder(len(self.spread))
-
-    def line(self, v: Array) -> Combination:
-        return Combination(self.centre, Doubled.of(np.append(-v / self.spread, 1.0)))
 
     def at(self, line: Combination) -> Point:
         """As `Objective.at`, in this class's variables."""
@@ -57,15 +58,8 @@ class Descent:
 
         (value, slopes, curvatures), descent = self.passes.sum(line, work)
         scale = self.unit * slopes / curvatures if curvatures > 0 else math.inf
-        return Point(
-            line,
-            value,
-            descent * self.active / self.spread,
-            scale,
-            slopes,
-            curvatures,
-            extra=descent,
-        )
+        scaled = descent * self.active / self.spread
+        return Point(line, value, scaled, scale, slopes, curvatures, extra=descent)
 
     def _derivatives(self, r: Array) -> tuple[Array, Array]:
         if self.settings.learning_rate is None:
@@ -74,70 +68,73 @@ class Descent:
 
     def moved(self, point: Point, step: Array) -> Combination:
         coef = point.line.coef.hi - np.append(step * self.unit / self.spread, 0.0)
-        return Combination(self.centre, Doubled.of(coef))
-
-    search = Objective.search
+        shift = point.line.shift.copy()
+        if self.settings.standardize and not self.first:
+            # A wild response leaves the mean far from the fit, which would cost the others digits.
+            shift[-1] -= coef[0]
+            coef[0] += shift[-1] - point.line.shift[-1]
+        return Combination(shift, Doubled.of(coef))
 
     def run(self) -> tuple[Optimum, History, bool]:
-        settings = self.settings
-        start = self.at(self.line(0 * self.spread))
+        """The last iterate, the way there, and whether that is the optimum."""
+        settings, point = self.settings, self.at(self.start)
         if settings.batch_size is not None:
-            points = self._in_batches(start)
+            points = self._in_batches(point)
+        elif settings.learning_rate is None:
+            points = self._searching(point)
         else:
-            points = (
-                self._searching(start) if settings.learning_rate is None else self._fixed(start)
-            )
+            points = self._fixed(point)
+        is_open = settings.steps is None
         last = settings.max_steps if settings.steps is None else settings.steps
-        point, step = start, 0
-        while True:
+        ceiling = _BLOWN_UP * abs(point.value) if is_open and point.value else math.inf
+        for step in range(last + 1):
             self._record(step, point)
-            error = self._distance(point)
-            size = self.passes.coordinates.size(self._recentred(point.line)) + min(
-                point.scale, self.unit * 1e-3
-            )
-            converged = error <= settings.tolerance * size + 8 * EPS * self._reach(point.line)
-            blown_up = settings.steps is None and point.value > _BLOWN_UP * abs(start.value) > 0
-            if blown_up or not math.isfinite(point.value + norm(point.descent)):
-                rate = settings.learning_rate
-                advice = (
-                    "Check the loss"
-                    if rate is None
-                    else f"Lower learning_rate from {rate:g}, or leave it out"
-                )
-                raise self._failure(
-                    f"diverged: the loss grew to {self.recorder.history().loss[-1]:.3g} by step {step}",
-                    advice,
-                )
-            if step == last or (converged and settings.steps is None):
+            if point.value > ceiling or not math.isfinite(point.value + norm(point.descent)):
+                raise self._diverged(step)
+            converged = self._has_converged(point)
+            if step == last or (converged and is_open):
                 break
-            point, step = (
-                point if converged and settings.learning_rate is None else next(points),
-                step + 1,
-            )
-        if not converged and settings.steps is None:
-            if settings.learning_rate is None:
-                advice = (
-                    'Raise max_steps or, if the terms are strongly correlated, use solver="auto"'
-                )
-            else:
-                advice = "Raise max_steps, leave out learning_rate, or pass steps to accept an unfinished fit"
-            raise self._failure(f"did not converge in {last:,} steps", advice)
-        return Optimum(point.line, error), self.recorder.history(), converged
+            if not converged or settings.learning_rate is not None:
+                point = next(points)
+        if is_open and not converged:
+            raise self._unfinished()
+        error = self._distance(point)
+        if converged and error and not isinstance(self.loss, Squared):
+            error = max(error, self._newton_distance(point))
+        found = Optimum(point.line, error, usual=self._usual(point))
+        return found, self.recorder.history(), converged
+
+    def _diverged(self, step: int) -> ConvergenceError:
+        rate, loss = self.settings.learning_rate, self.recorder.history().loss[-1]
+        advice = f"Lower learning_rate from {rate:g}, or leave it out" if rate else "Check the loss"
+        return self._failure(f"diverged: the loss grew to {loss:.3g} by step {step}", advice)
+
+    def _unfinished(self) -> ConvergenceError:
+        advice = "Raise max_steps, leave out learning_rate, or pass steps to accept the last step"
+        if self.settings.learning_rate is None:
+            advice = 'Raise max_steps or, for correlated terms and rare levels, use solver="auto"'
+        return self._failure(f"did not converge in {self.settings.max_steps:,} steps", advice)
 
     def _failure(self, what: str, advice: str) -> ConvergenceError:
         return ConvergenceError(f"Gradient descent {what}. {advice}.", self.recorder.history())
 
-    def _reach(self, line: Combination) -> float:
-        """The size of the terms in a residual, whose rounding no step can get under."""
-        at = self.passes.coordinates
-        return float(
-            np.abs(line.coef.hi[:-1]).dot(at.spreads + np.abs(at.shift - self.centre[:-1]))
-        )
+    def _usual(self, point: Point) -> float:
+        return min(point.scale, self.unit) / 1e3
 
-    def _recentred(self, line: Combination) -> Combination:
-        coef = line.coef.hi.copy()
-        coef[0] = 0.0
-        return Combination(line.shift, Doubled.of(coef))
+    def _has_converged(self, point: Point) -> bool:
+        at, coef = self.passes.coordinates, np.abs(point.line.coef.hi[:-1])
+        size = coef[1:].dot(at.spreads[1:]) + self._usual(point)
+        # No step can get under the rounding of the terms in a residual.
+        rounding = 8 * EPS * coef.dot(at.spreads + np.abs(at.shift - self.centre[:-1]))
+        return bool(self._distance(point) <= self.settings.tolerance * size + rounding)
+
+    def _newton_distance(self, point: Point) -> float:
+        """The mean curvature hides flat directions, where a small gradient is still far off."""
+        at, line = self.passes.coordinates, point.line
+        there = Objective(self.passes, self.loss, self.unit).at(line)
+        # Under a power, Newton's step covers as little as 1 / (k - 1) of the way.
+        factor = max(self.loss.k - 1, 1) if isinstance(self.loss, Power) else 1
+        return factor * self.unit * at.distance(there.newton(there.descent))
 
     def _distance(self, point: Point) -> float:
         """To the optimum, in fitted values: the whitened gradient over the mean curvature."""
@@ -153,7 +150,7 @@ class Descent:
         degree = self.loss.k if isinstance(self.loss, Power) else 2.0
         factor = self.passes.coordinates.mean_weight * np.float64(self.unit) ** degree
         gradient = (point.extra + self.centre[:-1] * point.extra[0])[self.first :]
-        coef = unshift(-point.line.coef.hi[:-1], None, self.centre)[self.first :] + 0.0
+        coef = unshift(-point.line.coef.hi[:-1], None, point.line.shift)[self.first :] + 0.0
         self.recorder.add(step, point.value * factor, norm(gradient) * factor / self.unit, coef)
 
     def _rate(self, n_rows: int) -> float:
@@ -176,17 +173,16 @@ class Descent:
         direction = point.descent
         length = 1 / max(point.curvatures, self.passes.n_rows * 1e-6)
         while True:
-            following, t = self.search(point, direction * length, 0.01)  # type: ignore[misc]
+            following, t = self.search(point, direction * length, 0.01)
             new, old, momentum = following.descent, point.descent, self.settings.momentum
             if momentum is None:  # Polak and Ribière's, which ends a quadratic in p steps
                 momentum = max(0.0, new.dot(new - old) / old.dot(old))
             direction, length = new + momentum * direction, length * (t or 1.0)
             if not direction.dot(new) > 0 or not t:
                 direction = new
-            yield (point := following)
-            if isinstance(self.loss, Power) and 0 < point.value < 1e-30:
-                self.unit *= point.value ** (1 / self.loss.k)
-                point = self.at(point.line)
+            yield following
+            point = self.rescaled(following)
+            if point is not following:
                 direction, length = point.descent, 1 / point.curvatures
 
     def _shuffled(
@@ -203,9 +199,8 @@ class Descent:
             )
 
     def _variables(self, block: Block) -> Array:
-        return (block.columns()[:-1] - self.centre[:-1, None]) * (self.active / self.spread)[
-            :, None
-        ]
+        factors = self.active / self.spread
+        return (block.columns()[:-1] - self.centre[:-1, None]) * factors[:, None]
 
     def _in_batches(self, point: Point) -> Iterator[Point]:
         """Without a learning rate, each update is corrected by the last full gradient (SVRG).
@@ -238,8 +233,7 @@ class Descent:
                 # For a convex loss, a gradient that points back this hard means an overshoot.
                 gained = (point.descent + following.descent).dot(change)
                 if not (gained > 0 and following.value <= point.value + 1e-9 * abs(point.value)):
-                    following, rate, velocity = point, rate / 3, 0 * change
-                    velocity[:] = 0.0
+                    following, rate, velocity = point, rate / 3, np.zeros(len(change))
                 elif following.descent.dot(change) > 0.3 * point.descent.dot(change):
                     rate *= 1.5
             yield (point := following)

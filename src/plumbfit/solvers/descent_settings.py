@@ -18,7 +18,7 @@ _MOST_CELLS = 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class GradientDescent:
-    """Fit a smooth loss by gradient descent, from all coefficients at 0.
+    """Fit a smooth loss by gradient descent, from slopes of 0.
 
     Args:
         learning_rate: Without one, each step's length is found for you.
@@ -26,11 +26,12 @@ class GradientDescent:
             then one pass over the shuffled rows.
         momentum: The share of the last update that is added to the next. The default is 0, or
             the best share for each step if no learning rate and no batch size are given.
-        standardize: Work on standardised columns and the mean loss. If False, each update is the
-            textbook's: minus the learning rate times the gradient of the batch's summed loss.
+        standardize: Work on standardised columns and the mean loss, from the mean of y. If False,
+            start from 0, and let each update be the textbook's: minus the learning rate times the
+            gradient of the batch's summed loss.
         steps: Take exactly this many steps, and accept the result whether it has converged or not.
         max_steps: Without `steps`, raise an error after this many.
-        tolerance: Stop when the fitted values are this close to the optimum, relative to their size.
+        tolerance: Stop when the fitted values are this close to the optimum, for their size.
         seed: For shuffling.
     """
 

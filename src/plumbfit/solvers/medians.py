@@ -59,10 +59,11 @@ def median_size(passes: Passes, line: Combination) -> float:
         found = Bracket.median(passes, passes.sum(line, Bracket()))
         if found is not None:
             return found
-    plan, results = order_statistics(lambda total: _HALF * total), None
+    plan = order_statistics(lambda total: _HALF * total)
+    results: Any = None
     while True:
         try:
-            summarise = plan.send(results)  # type: ignore[arg-type]
+            summarise = plan.send(results)
         except StopIteration as stop:
             return float(stop.value.mean())
 

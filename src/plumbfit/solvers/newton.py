@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -41,13 +42,70 @@ class Point:
     def newton(self, vector: Array) -> Array:
         """The inverse of the Hessian times a vector."""
         assert self.hessian is not None
-        self.solve = self.solve or _inverse_of(self.hessian)
+        self.solve = self.solve or inverse_of(self.hessian)
         return self.solve(vector)
 
 
-@dataclass(slots=True)
-class Objective:
-    """A loss summed over rows. It is given residuals divided by `unit`, and steps are in that unit."""
+class Surface(ABC):
+    """A convex loss over the coefficients, in some coordinates."""
+
+    passes: Passes
+    loss: SmoothLoss
+    unit: float  # residuals are divided by this, and steps are measured in it
+
+    @abstractmethod
+    def at(self, line: Combination) -> Point: ...
+
+    @abstractmethod
+    def moved(self, point: Point, step: Array) -> Combination: ...
+
+    def search(self, start: Point, step: Array, slack: float = 0.9) -> tuple[Point, float]:
+        """A multiple of `step` at which the slope along it has fallen to `slack` of its start.
+
+        It goes by slopes, since one wild row can hide all change in the loss itself.
+        """
+        initial = start.descent.dot(step)
+        highest = start.value + 1e-9 * (abs(start.value) + start.slopes)
+        low, high, t, best = (0.0, 1.0), (math.inf, 0.0), 1.0, (start, 0.0)
+        for _ in range(_MOST_TRIALS):
+            point = self.at(self.moved(start, t * step))
+            left = point.descent.dot(step) / initial
+            if 0 <= left <= slack or (-min(slack, 0.5) <= left < 0 and point.value <= highest):
+                return point, t
+            if left > 0:
+                low, best = (t, left), (point, t)
+            else:
+                high = t, left
+            width = high[0] - low[0]
+            if width == math.inf:
+                t *= min(1 / (1 - left), 1e3) if left < 0.999 else 1e3
+            elif width < 1e-9 * high[0]:
+                break
+            else:
+                share = low[1] / (low[1] - high[1]) if math.isfinite(high[1]) else 0.0
+                most = 0.9 if low[0] == 0 else 0.5 + 0.4 * share
+                t = low[0] + width * min(max(share, 0.1), most)
+        return best
+
+    def rescaled(self, point: Point) -> Point:
+        """The same point, in a smaller unit if the residuals under a power have shrunk far."""
+        if not isinstance(self.loss, Power):
+            return point
+        k, share = self.loss.k, 1.0
+        if k < 2:  # the corner that `derivatives` rounds must stay far below the usual residual
+            usual = (point.slopes / self.passes.n_rows) ** (1 / (k - 1))
+            share = usual if 0 < usual < 1e-3 else 1.0
+        elif 0 < point.value < 1e-30:
+            share = point.value ** (1 / k)
+        if share == 1:
+            return point
+        self.unit *= share
+        return self.at(point.line)
+
+
+@dataclass
+class Objective(Surface):
+    """A loss summed over rows, with its Hessian, in working coordinates."""
 
     passes: Passes
     loss: SmoothLoss
@@ -60,7 +118,7 @@ class Objective:
         loss = self.loss
 
         def work(rows: Rows, residuals: Array) -> tuple[Any, ...]:
-            r = residuals * (1 / self.unit)
+            r = self.scaled(rows, residuals)
             slope, curvature = derivatives(loss, r)
             vectors = [rows.weighted(slope)]
             if isinstance(loss, Huber):  # up to a constant, and without forming it row by row
@@ -101,6 +159,9 @@ class Objective:
             extra,
         )
 
+    def scaled(self, rows: Rows, residuals: Array) -> Array:
+        return residuals * (1 / self.unit)
+
     def _damped(self, r: Array, slope: Array, curvature: Array) -> Array:
         if isinstance(self.loss, Power):
             return curvature
@@ -112,35 +173,6 @@ class Objective:
     def moved(self, point: Point, step: Array) -> Combination:
         return self.passes.coordinates.moved(point.line, step * self.unit)
 
-    def search(self, start: Point, step: Array, slack: float = 0.9) -> tuple[Point, float]:
-        """A multiple of `step` at which the slope along it has fallen to `slack` of its start.
-
-        It goes by slopes, since one wild row can hide all change in the loss itself.
-        """
-        initial = start.descent.dot(step)
-        low, high, t, best = (0.0, 1.0), (math.inf, 0.0), 1.0, (start, 0.0)
-        for _ in range(_MOST_TRIALS):
-            point = self.at(self.moved(start, t * step))
-            left = point.descent.dot(step) / initial
-            rose = not point.value <= start.value + 1e-9 * (abs(start.value) + start.slopes)
-            if -min(slack, 0.5) <= left <= slack and not rose:
-                return point, t
-            if left > 0:
-                low, best = (t, left), (point, t)
-            else:
-                high = t, left
-            width = high[0] - low[0]
-            if width == math.inf:
-                t *= min(1 / (1 - left), 1e3) if left < 0.999 else 1e3
-            elif width < 1e-9 * high[0]:
-                break
-            else:
-                share = low[1] / (low[1] - high[1]) if math.isfinite(high[1]) else 0.0
-                t = low[0] + width * min(
-                    max(share, 0.1), 0.9 if low[0] == 0 else 0.5 + share / 2 * 0.8
-                )
-        return best
-
 
 def derivatives(loss: SmoothLoss, r: Array) -> tuple[Array, Array]:
     if isinstance(loss, Power):  # whose residuals come scaled to at most about 1
@@ -150,7 +182,7 @@ def derivatives(loss: SmoothLoss, r: Array) -> tuple[Array, Array]:
     return loss.slope(r), loss.curvature(r)
 
 
-def _inverse_of(hessian: Array) -> Callable[[Array], Array]:
+def inverse_of(hessian: Array) -> Callable[[Array], Array]:
     """Solves with a matrix that may be singular, where some terms rest on rows of no curvature."""
     lengths = np.sqrt(hessian.diagonal())
     lengths = np.where(lengths > 0, lengths, 1.0)
@@ -187,11 +219,14 @@ def minimise(
         distance = at.distance(step) * objective.unit
         # Sums in double-double are exact, but a residual is still rounded to float64.
         floor = 8 * EPS * (0.0 if point.line.exact else at.size(point.line))
-        scale = min(point.scale, objective.unit) if isinstance(loss, Huber | Power) else point.scale
+        imbalance = np.abs(point.descent / at.sizes).max() / point.slopes
+        if isinstance(loss, Huber | Power):
+            scale = min(point.scale, objective.unit)
+        else:  # far out on a nearly straight loss, the curvature says nothing of the scale
+            scale = point.scale if imbalance <= tolerance else 0.0
         if distance <= floor or (distance <= tolerance * scale < math.inf):
             return Minimum(point, step, distance, True)
         stalled, least = (0, distance) if distance < least / 2 else (stalled + 1, least)
-        imbalance = np.abs(point.descent / at.sizes).max() / point.slopes
         if stalled > 3 and (imbalance < 64 * EPS or distance <= 8 * at.rounding(point.line)):
             return Minimum(point, 0 * step, distance, True)  # the loss is flat here, up to rounding
         if isinstance(loss, Power) and loss.k > 2:
@@ -202,10 +237,7 @@ def minimise(
         following, t = objective.search(point, step)
         damping = objective.damping * (10 if t < 0.3 else 0.1 if t >= 1 else 1)
         objective.damping = min(max(damping, _LEAST_DAMPING), 1.0)
-        point = following
-        if isinstance(loss, Power) and 0 < point.value < 1e-30:
-            objective.unit *= point.value ** (1 / loss.k)
-            point = objective.at(point.line)
+        point = objective.rescaled(following)
     return Minimum(point, 0 * step, distance, False)
 
 

@@ -11,7 +11,7 @@ from plumbfit.design.problem import Problem
 from plumbfit.errors import ArgumentTypeError
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import Array
-from plumbfit.losses import Absolute, Huber, Loss, Power, Quantile, SmoothLoss, Squared
+from plumbfit.losses import BUILT_IN, Absolute, Huber, Loss, Quantile, SmoothLoss, Squared
 from plumbfit.solvers.descent import Descent
 from plumbfit.solvers.descent_settings import GradientDescent
 from plumbfit.solvers.quantile import solve_quantile
@@ -20,8 +20,6 @@ from plumbfit.solvers.smooth import HUBER_THRESHOLD, Optimum, solve_smooth
 from plumbfit.solvers.solution import Outcome, Solution, digits_of
 from plumbfit.solvers.units import in_safe_units
 from plumbfit.solvers.working import Passes, Rows, with_line
-
-BUILT_IN = (Squared, Huber, Power, Quantile, Absolute)
 
 
 def solve_loss(
@@ -48,7 +46,8 @@ def solve_loss(
     if scale > 0:
         loss = Huber(HUBER_THRESHOLD * scale)
     if descent is not None and loss != Huber():
-        found, history, converged = Descent(passes, loss, descent, first).run()  # type: ignore[arg-type]
+        assert not isinstance(loss, Quantile | Absolute)
+        found, history, converged = Descent(passes, loss, descent, first).run()
 
     solution = with_line(first, found.line)
     unit = first.residual_norm / math.sqrt(at.total_weight) or 1.0
@@ -60,7 +59,8 @@ def solve_loss(
     value, squares = passes.sum(found.line, work) * at.mean_weight
     is_exact = not first.residual_norm and converged and isinstance(loss, BUILT_IN)
     solution.residual_norm = 0.0 if is_exact else unit * math.sqrt(squares)
-    size = at.size(found.line) + abs(solution.coef[0]) + 1e-300
+    # An offset is no part of the size: it would hide the error of the slopes.
+    size = max(at.size(found.line), found.usual) or abs(solution.coef[0]) + 1e-300
     spread = math.sqrt(1.0 if at.whitens else at.amplification)
     solution.digits = min(
         first.digits + 1, digits_of(spread * (found.error / size + 4 * math.ulp(1)))
@@ -93,6 +93,7 @@ def _try_out(loss: SmoothLoss, first: Solution) -> None:
         function = functions[order - 1]
         numeric = (function(r + step) - function(r - step)) / (2 * step)
         allowed = 1e-3 * np.abs(numeric).max() + 1e-9 * np.abs(values[order - 1]) / unit
+        allowed += 4 * math.ulp(1) / step  # the likes of log(cosh(r)) cancel against 1 near 0
         if (np.abs(numeric - values[order]) > allowed).sum() > 1:  # one may sit on a corner
             raise ArgumentTypeError(
                 f"Of your loss, {names[order]} is not the derivative of {names[order - 1]} with "
@@ -101,7 +102,7 @@ def _try_out(loss: SmoothLoss, first: Solution) -> None:
 
 
 def with_least_norm(problem: Problem, solution: Solution, collinear: str, keep: bool) -> Solution:
-    """Choose among equal fits, given the one with 0 for each dependent column, or `keep` that one."""
+    """Choose among equal fits, given the one with 0 for each dependent column, or `keep` it."""
     assert solution.dependence is not None
     if collinear == "drop" and not keep:
         solution.coef[solution.dependence.undetermined] = np.nan

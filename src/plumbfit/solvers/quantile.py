@@ -9,20 +9,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plumbfit.errors import ConvergenceError
 from plumbfit.kernels.block import Combination
-from plumbfit.kernels.doubled import EPS, Array, Indices
+from plumbfit.kernels.doubled import EPS, Array, Indices, Mask
 from plumbfit.losses import Huber
 from plumbfit.solvers.medians import median_size
 from plumbfit.solvers.newton import Objective, minimise
-from plumbfit.solvers.simplex import Simplex
+from plumbfit.solvers.simplex import NO_MINIMUM, Simplex
 from plumbfit.solvers.smooth import Optimum, change_threshold, subsample
 from plumbfit.solvers.solution import times
-from plumbfit.solvers.working import Passes, Rows
+from plumbfit.solvers.working import Coordinates, Passes, Rows
 
 _BAND = 1.6  # rows are kept up to this many times the rounding's half-width
 _MOST_ROUNDS = 200
@@ -48,6 +48,11 @@ def _enough(passes: Passes) -> int:
     return int(max(400, 16 * passes.coordinates.rank, min(3 * math.sqrt(passes.n_rows), 20_000)))
 
 
+def _resolution(at: Coordinates, line: Combination) -> float:
+    """Residuals closer than this are ties. Offsets hardly count, being taken out exactly."""
+    return min(at.rounding(line), 64 * EPS * at.size(line) * (1e-8 if line.exact else 1) + 1e-300)
+
+
 def solve_quantile(passes: Passes, tau: float, line: Combination) -> Optimum:
     at = passes.coordinates
     if passes.n_rows <= 4 * _enough(passes):
@@ -62,7 +67,7 @@ def solve_quantile(passes: Passes, tau: float, line: Combination) -> Optimum:
         line, width, n_near = _approach(passes, tau, line, width, _enough(passes))
         share = min(1.0, 2 * _enough(passes) / max(n_near, 1))
     for _ in range(_MOST_ROUNDS):
-        found, is_unique = _exact(passes, tau, line, width, share)
+        found, is_unique = _exact(_Band(passes, tau, line, width), share)
         # Residuals carry the rounding of the line they were taken from, so a far start is redone.
         if at.rounding(line) <= 64 * at.rounding(found) or width < math.inf:
             break
@@ -77,9 +82,9 @@ def _approach(
     at = passes.coordinates
 
     def floor() -> float:
-        return 1e4 * at.rounding(line)
+        return 1e4 * _resolution(at, line)
 
-    objective = Objective(passes, _Rounded(tilt=2 * tau - 1), max(width, floor(), 1e-200))
+    objective = Objective(passes, _Rounded(tilt=2 * tau - 1), max(width, floor(), 1e-290))
     objective.also = lambda _, r: np.count_nonzero(np.abs(r) <= objective.unit)
     earlier, narrowest = math.inf, objective.unit * 1e-20
     while True:
@@ -88,66 +93,72 @@ def _approach(
         if n_near <= 1.5 * wanted or objective.unit <= max(2 * floor(), narrowest):
             return line, objective.unit, n_near
         ratio = 1 / 32 if n_near > 0.7 * earlier else max(wanted / n_near, 1 / 8)
-        line, earlier = (
-            change_threshold(objective, found, max(objective.unit * ratio, floor())),
-            n_near,
-        )
+        line = change_threshold(objective, found, max(objective.unit * ratio, floor()))
+        earlier = n_near
 
 
-def _is_drawn(numbers: Indices, share: float) -> Any:
+def _is_drawn(numbers: Indices, share: float) -> Mask:
     return numbers * (math.sqrt(5) - 1) / 2 % 1 < share
 
 
-def _exact(
-    passes: Passes, tau: float, line: Combination, width: float, share: float
-) -> tuple[Combination, bool]:
-    """Of the rows within the band, a `share` is kept. The others, being ties, need not be."""
-    at = passes.coordinates
+class _Held(NamedTuple):
+    """Rows for the simplex method."""
 
-    def folded_slopes(rows: Rows, residuals: Array) -> Array:
-        return rows.weighted((residuals / (2 * width)).clip(-0.5, 0.5) + (tau - 0.5))
+    x: Array  # whitened, with one column for each row
+    residuals: Array
+    weights: Array
+    slopes: Array  # that they would have if folded
+    numbers: Indices
 
-    def collect(rows: Rows, residuals: Array, index: Indices) -> list[tuple[Any, ...]]:
-        some = rows.take(index)
+    @staticmethod
+    def joined(parts: list[_Held]) -> _Held:
+        columns: list[Any] = [np.concatenate(same, axis=-1) for same in zip(*parts, strict=True)]
+        return _Held(*columns)
+
+
+@dataclass(slots=True)
+class _Band:
+    """The rows about `line`. Within `width` of it, a folded row has the rounded loss's slope."""
+
+    passes: Passes
+    tau: float
+    line: Combination
+    width: float
+
+    def _slopes(self, rows: Rows, residuals: Array) -> Array:
+        return rows.weighted((residuals / (2 * self.width)).clip(-0.5, 0.5) + (self.tau - 0.5))
+
+    def _hold(self, rows: Rows, residuals: Array, index: Indices) -> list[_Held]:
+        some, r = rows.take(index), residuals[index]
         weights = np.ones(len(index)) if some.weights is None else some.weights
-        slopes = folded_slopes(some, residuals[index])
-        return [(at.whiten(some.block), residuals[index], weights, slopes, rows.numbers()[index])]
+        x = self.passes.coordinates.whiten(some.block)
+        return [_Held(x, r, weights, self._slopes(some, r), rows.numbers()[index])]
 
-    def split(rows: Rows, residuals: Array) -> tuple[Any, ...]:
-        near = np.flatnonzero(np.abs(residuals) <= _BAND * width)
-        if share < 1:
-            near = near[_is_drawn(rows.numbers()[near], share)]
-        if len(near) == len(residuals):
-            return np.zeros(at.rank), collect(rows, residuals, near)
-        slopes = folded_slopes(rows, residuals)
-        slopes[near] = 0.0
-        return rows.products(None, slopes)[:, 0], collect(rows, residuals, near)
+    def split(self, share: float) -> tuple[Array, _Held]:
+        """The pull of the folded rows, and a `share` of the near ones. The rest of those are ties."""
+        at = self.passes.coordinates
 
-    def joined(parts: list[tuple[Any, ...]]) -> list[Any]:
-        return [np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)]
+        def work(rows: Rows, residuals: Array) -> tuple[Array, list[_Held]]:
+            near = np.flatnonzero(np.abs(residuals) <= _BAND * self.width)
+            if share < 1:
+                near = near[_is_drawn(rows.numbers()[near], share)]
+            held = self._hold(rows, residuals, near)
+            if len(near) == len(residuals):
+                return np.zeros(at.rank), held
+            slopes = self._slopes(rows, residuals)
+            slopes[near] = 0.0
+            return rows.products(None, slopes)[:, 0], held
 
-    pull, parts = passes.sum(line, split)
-    x, y, weights, _, kept = joined(parts)
-    simplex = Simplex(tau, x, y, weights, times(at.whitener, pull), passes.n_rows)
-    for _ in range(_MOST_ROUNDS):
-        simplex.solve(at.rounding(line))
-        theta = simplex.theta
-        if simplex.ray is not None:
-            theta = theta + simplex.ray * (1e30 * width / np.abs(simplex.ray).max())
-        found = at.moved(line, times(at.whitener.T, theta))
-        if width == math.inf:
-            break
-        zero = 16 * at.rank * (at.rounding(found) + EPS * width)
+        pull, parts = self.passes.sum(self.line, work)
+        return times(at.whitener, pull), _Held.joined(parts)
+
+    def misplaced(self, found: Combination, kept: Indices) -> _Held:
+        """Folded rows whose slope is wrong for the side of `found` that they lie on."""
+        passes, at, width = self.passes, self.passes.coordinates, self.width
+        zero = 16 * at.rank * (_resolution(at, found) + EPS * width)
         most = max(_enough(passes), len(kept))
 
-        def misplaced(
-            rows: Rows,
-            before: Array,
-            found: Any = found,
-            zero: float = zero,
-            most: int = most,
-            kept: Any = kept,
-        ) -> list[Any]:
+        def work(rows: Rows, before: Array) -> list[_Held]:
             after = found(rows.block)
             wrong = np.flatnonzero(
                 ((after > zero) & (before < width)) | ((after < -zero) & (before > -width))
@@ -157,15 +168,30 @@ def _exact(
             if len(wrong) > quota:  # those that the fit met first on its way
                 reached = np.abs(before[wrong] / (before[wrong] - after[wrong] + zero))
                 wrong = wrong[np.argpartition(reached, quota)[:quota]]
-            return collect(rows, before, wrong)
+            return self._hold(rows, before, wrong)
 
-        x, y, weights, slopes, numbers = joined(passes.sum(line, misplaced))
-        if not len(y):
-            break
-        kept = np.append(kept, numbers)
-        simplex.extend(x, y, weights, simplex.pull - x @ slopes)
-    if simplex.ray is not None or (width < math.inf and len(y)):
-        raise ConvergenceError(
-            "The quantile fit did not reach its minimum. Remove terms that nearly repeat others."
-        )
-    return found, simplex.is_unique()
+        return _Held.joined(passes.sum(self.line, work))
+
+
+def _exact(band: _Band, share: float) -> tuple[Combination, bool]:
+    """The vertex, and whether it is the only minimum. Rows are added until none is misplaced."""
+    at = band.passes.coordinates
+    pull, held = band.split(share)
+    simplex = Simplex(band.tau, held.x, held.residuals, held.weights, pull, band.passes.n_rows)
+    kept, rounding = held.numbers, at.rounding(band.line)
+    if band.width < math.inf:
+        rounding = min(rounding, _resolution(at, band.line) + 64 * EPS * band.width)
+    for _ in range(_MOST_ROUNDS):
+        simplex.solve(rounding)
+        theta = simplex.theta
+        if simplex.ray is not None:
+            theta = theta + simplex.ray * (1e30 * band.width / np.abs(simplex.ray).max())
+        found = at.moved(band.line, times(at.whitener.T, theta))
+        wrong = band.misplaced(found, kept) if band.width < math.inf else None
+        if wrong is None or not len(wrong.numbers):
+            if simplex.ray is not None:
+                break
+            return found, simplex.is_unique()
+        kept, pull = np.append(kept, wrong.numbers), simplex.pull - wrong.x @ wrong.slopes
+        simplex.extend(wrong.x, wrong.residuals, wrong.weights, pull)
+    raise ConvergenceError(NO_MINIMUM)

@@ -18,6 +18,7 @@ from plumbfit.solvers.solution import times
 _FREE = -1  # a place in the vertex that no row has taken yet
 _REFRESH = 64  # steps between computing the updated quantities anew
 _NOISES = (1e-7, 1e-10, 1e-13)
+NO_MINIMUM = "The quantile fit did not reach its minimum. Remove terms that nearly repeat others."
 
 
 class Simplex:
@@ -89,7 +90,7 @@ class Simplex:
         self._descent = self.pull + times(self.x, slopes * self.weights)
 
     def _excess(self) -> tuple[Array, Array, Array]:
-        """How fast the loss falls along each edge, in its better direction, and the doubt in that."""
+        """How fast the loss falls along each edge, in its better direction, and the doubt."""
         gains = times(self._inverse, self._descent)
         own = np.where(self.vertex == _FREE, 0.0, self.weights[self.vertex])
         excess = np.maximum(gains - own * (1 - self.tau), -gains - own * self.tau)
@@ -122,9 +123,7 @@ class Simplex:
             if is_done or since == _REFRESH:
                 since = 0
                 self._refresh()
-        raise ConvergenceError(
-            "The quantile fit did not reach its minimum. Remove terms that nearly repeat others."
-        )
+        raise ConvergenceError(NO_MINIMUM)
 
     def _step(self, place: int, sign: float, gain: float) -> None:
         edge = sign * self._inverse[place]

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from plumbfit.errors import ConvergenceError
 from plumbfit.kernels.block import Combination
+from plumbfit.kernels.doubled import EPS, Array, Doubled, Mask
 from plumbfit.losses import Huber, Power, SmoothLoss
 from plumbfit.solvers.folding import folded
 from plumbfit.solvers.medians import Bracket, median_size
-from plumbfit.solvers.newton import TOLERANCE, Minimum, Objective, finish, minimise
-from plumbfit.solvers.working import Passes
+from plumbfit.solvers.newton import TOLERANCE, Minimum, Objective, Point, finish, inverse_of, minimise
+from plumbfit.solvers.solution import norm
+from plumbfit.solvers.working import Passes, Rows
 
 HUBER_THRESHOLD = 1.345  # in units of the scale: 95% efficient on Gaussian noise
 MAD_OF_GAUSSIAN = 0.6745  # to the digits that MASS::rlm uses
@@ -30,6 +32,7 @@ class Optimum:
     error: float  # in a fitted value
     scale: float = math.nan  # Huber's, where it was estimated
     is_unique: bool = True
+    usual: float = 0.0  # a residual's size, to judge the error by where the coefficients are 0
 
 
 def subsample(passes: Passes, line: Combination) -> Passes | None:
@@ -77,7 +80,80 @@ def solve_smooth(passes: Passes, loss: SmoothLoss, line: Combination) -> Optimum
         passes, loss, largest_residual(passes, line) if isinstance(loss, Power) else 1.0
     )
     found = minimise(objective, line)
-    return Optimum(finish(objective, found), found.error)
+    if isinstance(loss, Power) and loss.k > 2:
+        return _with_quiet_rows(objective, loss, found)
+    return Optimum(finish(objective, found), found.error, usual=_usual(objective, found))
+
+
+def _usual(objective: Objective, found: Minimum) -> float:
+    scale = found.point.scale
+    if isinstance(objective.loss, Huber | Power):
+        return min(scale, objective.unit)
+    return scale if scale < math.inf else 0.0
+
+
+@dataclass
+class _Restricted(Objective):
+    """A power above 2 along some directions, summed over only the rows that those move."""
+
+    directions: Array = field(kw_only=True)  # orthonormal columns, in whitened coordinates
+
+    def along(self, rows: Rows) -> Array:
+        return self.directions.T @ self.passes.coordinates.whiten(rows.block)
+
+    def scaled(self, rows: Rows, residuals: Array) -> Array:
+        is_moved: Mask = np.abs(self.along(rows)).max(axis=0) > 1e-7
+        return np.where(is_moved, residuals / self.unit, 0.0)
+
+    def largest(self, line: Combination) -> float:
+        sizes = self.passes.map(line, lambda rows, r: np.abs(self.scaled(rows, r)).max(initial=0))
+        return self.unit * float(max(sizes))
+
+    def at(self, line: Combination) -> Point:
+        point, whitener = super().at(line), self.passes.coordinates.whitener
+        assert point.hessian is not None
+        basis = whitener.T @ self.directions
+        solve = inverse_of(basis.T @ point.hessian @ basis)
+        point.descent = np.linalg.solve(whitener, self.directions @ (point.descent @ basis))
+        point.solve = lambda vector: basis @ solve(vector @ basis)
+        return point
+
+    def unfelt(self, line: Combination, k: float) -> Array:
+        """Those of the directions that move none of the rows with the largest residuals."""
+        least = self.largest(line) / self.unit * 1e-4 ** (1 / max(k - 2, 1))
+
+        def work(rows: Rows, r: Array) -> Array:
+            loud = self.along(rows)[:, np.abs(self.scaled(rows, r)) >= least]
+            return loud @ loud.T
+
+        values, vectors = np.linalg.eigh(self.passes.sum(line, work))
+        return self.directions @ vectors[:, values < 1e-13 * values[-1]]
+
+
+def _with_quiet_rows(objective: Objective, loss: Power, found: Minimum) -> Optimum:
+    """Finish the terms that rest only on small residuals, such as that of a rare level.
+
+    Their powers are lost in the rounding of the others, so they are minimised apart.
+    """
+    passes, whitener = objective.passes, objective.passes.coordinates.whitener
+    part = _Restricted(passes, loss, objective.unit, directions=np.eye(len(whitener)))
+    usual, error = _usual(objective, found), 0.0
+    while True:
+        point, directions = found.point, part.directions
+        assert point.hessian is not None
+        values = np.linalg.eigvalsh(directions.T @ whitener @ point.hessian @ whitener.T @ directions)
+        rest = directions[:, :0] if values[0] >= 1e-6 * values[-1] else part.unfelt(point.line, loss.k)
+        if not rest.size:
+            return Optimum(finish(part, found), error + found.error, usual=usual)
+        step = np.linalg.solve(whitener.T, point.newton(point.descent))
+        step -= rest @ (step @ rest)
+        error += norm(step) * part.unit
+        line = part.moved(point, whitener.T @ step)
+        part.directions = rest
+        part.unit = part.largest(line)
+        if part.unit <= 4 * EPS * usual:
+            return Optimum(line, error, usual=usual)
+        found = minimise(part, line)
 
 
 def _closer(passes: Passes, start: Optimum) -> Optimum:
@@ -115,7 +191,7 @@ def _with_threshold(
         objective.loss, objective.unit = Huber(min(delta / usual, 1e300)), usual
     found = minimise(objective, line, tolerance)
     return Optimum(
-        finish(objective, found) if tolerance == TOLERANCE else found.point.line, found.error
+        finish(objective, found) if tolerance == TOLERANCE else found.point.line, found.error, usual=_usual(objective, found)
     )
 
 
@@ -132,7 +208,7 @@ def _with_scale(
     if scale <= at.rounding(line):
         return Optimum(line, 0.0, 0.0)
     objective = Objective(passes, UNIT_HUBER, HUBER_THRESHOLD * scale)
-    low, high, earlier = 0.0, math.inf, None
+    low, high, earlier, first_scale = 0.0, math.inf, None, scale
     for _ in range(_MOST_SCALES):
         reach = 1.0 if not passes.is_large else min(max(3 * change, 100 / passes.n_rows), 0.04)
         middle = MAD_OF_GAUSSIAN * scale
@@ -148,7 +224,7 @@ def _with_scale(
         gap, rounding = median / MAD_OF_GAUSSIAN - scale, at.rounding(found.point.line)
         noise = 0.0 if found.point.line.exact else 16 * math.ulp(at.size(found.point.line))
         if max(abs(gap), found.error) <= tolerance * scale + noise and scale > rounding:
-            return Optimum(finish(objective, found), found.error + abs(gap), scale + gap)
+            return Optimum(finish(objective, found), found.error + abs(gap), scale + gap, usual=scale)
         if abs(gap) > 10 * found.error:  # then its sign can be trusted
             low, high = (scale, high) if gap > 0 else (low, scale)
 
@@ -161,6 +237,11 @@ def _with_scale(
             plane = change_threshold(Objective(passes, UNIT_HUBER, objective.unit), found, 0.0)
             if median_size(passes, plane) <= 4 * at.rounding(plane):
                 return Optimum(_through(passes, plane), 0.0, 0.0)
+            # The plane y = 0 has no rounding, so that no approach to it would pass that test.
+            if scale < EPS * first_scale and at.rounding(plane) < rounding / 100:
+                zero = _zero_line(plane)
+                if not median_size(passes, zero):
+                    return Optimum(zero, 0.0, 0.0)
         following = min(
             max(following, min(scale / 16, scale + gap), scale / 1e4), 4 * max(scale, scale + gap)
         )
@@ -172,6 +253,11 @@ def _with_scale(
         "The scale for Huber's loss did not settle. Give the threshold yourself, as in "
         'loss=Huber(delta=1), or use loss="absolute".'
     )
+
+
+def _zero_line(like: Combination) -> Combination:
+    coef = np.append(np.zeros(len(like.shift) - 1), 1.0)
+    return Combination(np.append(like.shift[:-1], 0.0), Doubled.of(coef), like.exact)
 
 
 def _through(passes: Passes, plane: Combination) -> Combination:
