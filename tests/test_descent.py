@@ -38,7 +38,9 @@ def test_it_reaches_the_optimum_in_any_units(loss, batch_size, x_unit, y_unit):
     assert "few-digits" not in codes(fit)
 
 
-@pytest.mark.parametrize("kind", ["heavy tails", "clustered outliers", "leverage", "rare levels", "one wild value"])
+@pytest.mark.parametrize(
+    "kind", ["heavy tails", "clustered outliers", "leverage", "rare levels", "one wild value"]
+)
 @pytest.mark.parametrize("loss", LOSSES[:5] + OWN, ids=name)
 def test_it_reaches_the_optimum_on_awkward_rows(loss, kind):
     X, y = rows_of(kind, 300)
@@ -52,7 +54,17 @@ def test_it_reaches_the_optimum_on_awkward_rows(loss, kind):
 @pytest.mark.parametrize("loss", LOSSES + OWN, ids=name)
 @pytest.mark.parametrize(
     "formula",
-    ["y ~ t + z", "I(y + 1e9) ~ t", "y ~ 1", "y ~ 0 + i + z", "y ~ i * g", "y ~ i + I(2 * i)", "I(1 + 2 * i) ~ i", "I(0 * y) ~ i", "I(0 * y + 3) ~ i"],
+    [
+        "y ~ t + z",
+        "I(y + 1e9) ~ t",
+        "y ~ 1",
+        "y ~ 0 + i + z",
+        "y ~ i * g",
+        "y ~ i + I(2 * i)",
+        "I(1 + 2 * i) ~ i",
+        "I(0 * y) ~ i",
+        "I(0 * y + 3) ~ i",
+    ],
 )
 def test_it_agrees_with_the_default_solver_on_any_design(formula, loss):
     data = {"y": y2, "i": i, "t": 1.7e12 + 1000 * i, "z": z, "g": g}
@@ -86,7 +98,12 @@ def test_a_learning_rate_gives_the_textbook_iteration(columns, momentum, batch_s
             coef = coef + velocity
         path.append(coef)
     solver = GradientDescent(
-        learning_rate=1e-5, momentum=momentum, batch_size=batch_size, standardize=False, steps=12, seed=3
+        learning_rate=1e-5,
+        momentum=momentum,
+        batch_size=batch_size,
+        standardize=False,
+        steps=12,
+        seed=3,
     )
     fit = plumbfit.fit(columns, y2, weights=w, loss=loss, solver=solver)
     residuals = y2 - np.array(path) @ A.T
@@ -104,7 +121,9 @@ def test_a_learning_rate_gives_the_textbook_iteration(columns, momentum, batch_s
 @pytest.mark.parametrize("loss", LOSSES, ids=name)
 def test_the_history_is_in_the_users_units(loss):
     fit = plumbfit.fit(X, y2, weights=w, loss=loss, solver=GradientDescent(steps=3))
-    for value, size, coef in zip(fit.history.loss, fit.history.gradient_norm, fit.history.weights, strict=True):
+    for value, size, coef in zip(
+        fit.history.loss, fit.history.gradient_norm, fit.history.weights, strict=True
+    ):
         r = y2 - with_ones(X) @ coef
         assert_allclose(value, w @ fit.loss(r), rtol=1e-10)
         assert_allclose(size, np.linalg.norm(w * fit.loss.slope(r) @ with_ones(X)), 1e-8, 1e-9)

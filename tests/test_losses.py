@@ -209,7 +209,9 @@ def test_raw_powers_predict_as_orthogonal_ones_do(loss):
     formula = "y ~ " + " + ".join(f"I(x**{k})" for k in range(1, 8))
     A = np.polynomial.legendre.legvander(x - 11, 7)
     wanted = plumbfit.fit(A, y, loss=loss, intercept=False).predict(A)
-    assert_allclose(plumbfit.fit(formula, {"x": x, "y": y}, loss=loss).predict({"x": x}), wanted, atol=1e-9)
+    assert_allclose(
+        plumbfit.fit(formula, {"x": x, "y": y}, loss=loss).predict({"x": x}), wanted, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("loss", ["absolute", "huber", Power(4)], ids=name)
@@ -258,9 +260,13 @@ def test_under_a_power_each_level_gets_its_own_centre(k, n):
         def slope(c):
             return Power(k).slope((values - c) / np.ptp(values)).sum()
 
-        return brentq(slope, values.min(), values.max(), xtol=1e-14) if len(values) > 1 else values[0]
+        return (
+            brentq(slope, values.min(), values.max(), xtol=1e-14) if len(values) > 1 else values[0]
+        )
 
-    assert_allclose(fit.predict({"level": np.arange(6)}), [centre(y[level == j]) for j in range(6)], atol=1e-8)
+    assert_allclose(
+        fit.predict({"level": np.arange(6)}), [centre(y[level == j]) for j in range(6)], atol=1e-8
+    )
     assert "few-digits" not in codes(fit)
 
 
@@ -274,7 +280,9 @@ def test_coefficients_of_zero_are_not_taken_for_lost_digits(loss):
 
 def test_the_gaussian_likelihood_is_greatest_at_least_squares():
     def nll(v):
-        return np.sum((y - v[0] - v[1] * i) ** 2 / np.exp(2 * v[2]) / 2 + v[2] + np.log(2 * np.pi) / 2)
+        return np.sum(
+            (y - v[0] - v[1] * i) ** 2 / np.exp(2 * v[2]) / 2 + v[2] + np.log(2 * np.pi) / 2
+        )
 
     fit, found = plumbfit.fit(i, y), minimize(nll, [0, 0, 3], jac="cs", tol=1e-9)
     assert_allclose([*fit.coef, np.log(fit.sigma_mle), -fit.loglik], [*found.x, found.fun], 1e-6)

@@ -42,7 +42,7 @@ class Point:
     def newton(self, vector: Array) -> Array:
         """The inverse of the Hessian times a vector."""
         assert self.hessian is not None
-        self.solve = self.solve or inverse_of(self.hessian)
+        self.solve = self.solve or _inverse_of(self.hessian)
         return self.solve(vector)
 
 
@@ -70,9 +70,11 @@ class Surface(ABC):
         for _ in range(_MOST_TRIALS):
             point = self.at(self.moved(start, t * step))
             left = point.descent.dot(step) / initial
-            if 0 <= left <= slack or (-min(slack, 0.5) <= left < 0 and point.value <= highest):
+            # A high power's slope can overflow, and an own loss's value can be mere rounding.
+            rose = not point.value <= highest and (left < 0 or isinstance(self.loss, Power))
+            if -min(slack, 0.5) <= left <= slack and not rose:
                 return point, t
-            if left > 0:
+            if left > 0 and not rose:
                 low, best = (t, left), (point, t)
             else:
                 high = t, left
@@ -82,7 +84,7 @@ class Surface(ABC):
             elif width < 1e-9 * high[0]:
                 break
             else:
-                share = low[1] / (low[1] - high[1]) if math.isfinite(high[1]) else 0.0
+                share = low[1] / (low[1] - high[1]) if -math.inf < high[1] < low[1] else 0.0
                 most = 0.9 if low[0] == 0 else 0.5 + 0.4 * share
                 t = low[0] + width * min(max(share, 0.1), most)
         return best
@@ -182,7 +184,7 @@ def derivatives(loss: SmoothLoss, r: Array) -> tuple[Array, Array]:
     return loss.slope(r), loss.curvature(r)
 
 
-def inverse_of(hessian: Array) -> Callable[[Array], Array]:
+def _inverse_of(hessian: Array) -> Callable[[Array], Array]:
     """Solves with a matrix that may be singular, where some terms rest on rows of no curvature."""
     lengths = np.sqrt(hessian.diagonal())
     lengths = np.where(lengths > 0, lengths, 1.0)

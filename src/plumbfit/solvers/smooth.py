@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from plumbfit.errors import ConvergenceError
 from plumbfit.kernels.block import Combination
-from plumbfit.kernels.doubled import EPS, Array, Doubled, Mask
+from plumbfit.kernels.doubled import EPS, Doubled
 from plumbfit.losses import Huber, Power, SmoothLoss
 from plumbfit.solvers.folding import folded
 from plumbfit.solvers.medians import Bracket, median_size
-from plumbfit.solvers.newton import TOLERANCE, Minimum, Objective, Point, finish, inverse_of, minimise
-from plumbfit.solvers.solution import norm
-from plumbfit.solvers.working import Passes, Rows
+from plumbfit.solvers.newton import TOLERANCE, Minimum, Objective, finish, minimise
+from plumbfit.solvers.powers import solve_high_power
+from plumbfit.solvers.working import Passes
 
 HUBER_THRESHOLD = 1.345  # in units of the scale: 95% efficient on Gaussian noise
 MAD_OF_GAUSSIAN = 0.6745  # to the digits that MASS::rlm uses
@@ -76,12 +76,12 @@ def solve_smooth(passes: Passes, loss: SmoothLoss, line: Combination) -> Optimum
             passes, line, loss.delta, median_size(sample or passes, line), TOLERANCE
         )
     # A high power rests on the few largest residuals, so a sample would be no guide to it.
-    objective = Objective(
-        passes, loss, largest_residual(passes, line) if isinstance(loss, Power) else 1.0
-    )
-    found = minimise(objective, line)
+    unit = largest_residual(passes, line) if isinstance(loss, Power) else 1.0
     if isinstance(loss, Power) and loss.k > 2:
-        return _with_quiet_rows(objective, loss, found)
+        line, error, usual = solve_high_power(passes, loss, line, unit)
+        return Optimum(line, error, usual=usual)
+    objective = Objective(passes, loss, unit)
+    found = minimise(objective, line)
     return Optimum(finish(objective, found), found.error, usual=_usual(objective, found))
 
 
@@ -90,70 +90,6 @@ def _usual(objective: Objective, found: Minimum) -> float:
     if isinstance(objective.loss, Huber | Power):
         return min(scale, objective.unit)
     return scale if scale < math.inf else 0.0
-
-
-@dataclass
-class _Restricted(Objective):
-    """A power above 2 along some directions, summed over only the rows that those move."""
-
-    directions: Array = field(kw_only=True)  # orthonormal columns, in whitened coordinates
-
-    def along(self, rows: Rows) -> Array:
-        return self.directions.T @ self.passes.coordinates.whiten(rows.block)
-
-    def scaled(self, rows: Rows, residuals: Array) -> Array:
-        is_moved: Mask = np.abs(self.along(rows)).max(axis=0) > 1e-7
-        return np.where(is_moved, residuals / self.unit, 0.0)
-
-    def largest(self, line: Combination) -> float:
-        sizes = self.passes.map(line, lambda rows, r: np.abs(self.scaled(rows, r)).max(initial=0))
-        return self.unit * float(max(sizes))
-
-    def at(self, line: Combination) -> Point:
-        point, whitener = super().at(line), self.passes.coordinates.whitener
-        assert point.hessian is not None
-        basis = whitener.T @ self.directions
-        solve = inverse_of(basis.T @ point.hessian @ basis)
-        point.descent = np.linalg.solve(whitener, self.directions @ (point.descent @ basis))
-        point.solve = lambda vector: basis @ solve(vector @ basis)
-        return point
-
-    def unfelt(self, line: Combination, k: float) -> Array:
-        """Those of the directions that move none of the rows with the largest residuals."""
-        least = self.largest(line) / self.unit * 1e-4 ** (1 / max(k - 2, 1))
-
-        def work(rows: Rows, r: Array) -> Array:
-            loud = self.along(rows)[:, np.abs(self.scaled(rows, r)) >= least]
-            return loud @ loud.T
-
-        values, vectors = np.linalg.eigh(self.passes.sum(line, work))
-        return self.directions @ vectors[:, values < 1e-13 * values[-1]]
-
-
-def _with_quiet_rows(objective: Objective, loss: Power, found: Minimum) -> Optimum:
-    """Finish the terms that rest only on small residuals, such as that of a rare level.
-
-    Their powers are lost in the rounding of the others, so they are minimised apart.
-    """
-    passes, whitener = objective.passes, objective.passes.coordinates.whitener
-    part = _Restricted(passes, loss, objective.unit, directions=np.eye(len(whitener)))
-    usual, error = _usual(objective, found), 0.0
-    while True:
-        point, directions = found.point, part.directions
-        assert point.hessian is not None
-        values = np.linalg.eigvalsh(directions.T @ whitener @ point.hessian @ whitener.T @ directions)
-        rest = directions[:, :0] if values[0] >= 1e-6 * values[-1] else part.unfelt(point.line, loss.k)
-        if not rest.size:
-            return Optimum(finish(part, found), error + found.error, usual=usual)
-        step = np.linalg.solve(whitener.T, point.newton(point.descent))
-        step -= rest @ (step @ rest)
-        error += norm(step) * part.unit
-        line = part.moved(point, whitener.T @ step)
-        part.directions = rest
-        part.unit = part.largest(line)
-        if part.unit <= 4 * EPS * usual:
-            return Optimum(line, error, usual=usual)
-        found = minimise(part, line)
 
 
 def _closer(passes: Passes, start: Optimum) -> Optimum:
@@ -191,7 +127,9 @@ def _with_threshold(
         objective.loss, objective.unit = Huber(min(delta / usual, 1e300)), usual
     found = minimise(objective, line, tolerance)
     return Optimum(
-        finish(objective, found) if tolerance == TOLERANCE else found.point.line, found.error, usual=_usual(objective, found)
+        finish(objective, found) if tolerance == TOLERANCE else found.point.line,
+        found.error,
+        usual=_usual(objective, found),
     )
 
 
@@ -224,7 +162,9 @@ def _with_scale(
         gap, rounding = median / MAD_OF_GAUSSIAN - scale, at.rounding(found.point.line)
         noise = 0.0 if found.point.line.exact else 16 * math.ulp(at.size(found.point.line))
         if max(abs(gap), found.error) <= tolerance * scale + noise and scale > rounding:
-            return Optimum(finish(objective, found), found.error + abs(gap), scale + gap, usual=scale)
+            return Optimum(
+                finish(objective, found), found.error + abs(gap), scale + gap, usual=scale
+            )
         if abs(gap) > 10 * found.error:  # then its sign can be trusted
             low, high = (scale, high) if gap > 0 else (low, scale)
 
