@@ -278,6 +278,14 @@ def test_coefficients_of_zero_are_not_taken_for_lost_digits(loss):
     assert "few-digits" not in codes(fit)
 
 
+@pytest.mark.parametrize("loss", [Huber(1e-3), Power(1.5)], ids=name)
+def test_rounding_in_rows_of_great_weight_and_leverage_is_no_failure(loss):
+    for seed in range(100):
+        X, y = rows_of("leverage", 15, seed)
+        w = 10 ** np.random.default_rng(seed).uniform(-3, 3, 15)
+        assert_stationary(plumbfit.fit(X, y, loss=loss, weights=w), loss, with_ones(X), y, w)
+
+
 def test_the_gaussian_likelihood_is_greatest_at_least_squares():
     def nll(v):
         return np.sum(

@@ -129,6 +129,14 @@ def test_folding_the_far_rows_keeps_the_exact_optimum(kind, n, tau):
     assert "few-digits" not in {finding.code for finding in fit.findings}
 
 
+@pytest.mark.parametrize(("n", "seed"), [(15, 2403), (200, 4544), *((15, k) for k in range(20))])
+def test_a_wild_value_acts_as_any_large_one(n, seed):
+    X, y = rows_of("one wild value", n, seed)
+    w = np.random.default_rng(seed).integers(1, 4, n)
+    fit = plumbfit.fit(X, y, loss="absolute", weights=w)
+    assert_balanced(with_ones(X), y, 0.5, fit.coef, w)
+
+
 @pytest.mark.parametrize("n", [200, 60_000])
 def test_weights_of_very_different_sizes_all_count(n):
     X, y = rows_of("heavy tails", n)

@@ -74,7 +74,7 @@ def _evaluate(
         r, w = line(block), 1.0 if block.weights is None else block.weights
         return np.append((loss(r) * w).sum(), -totals(block, line.shift, loss.slope(r) * w))
 
-    found = problem.reduce(work, np.add, copies=True)
+    found = problem.reduce(work, lambda a, b: a + b, copies=True)
     return float(found[0]), found[1 + first :] + 0.0
 
 

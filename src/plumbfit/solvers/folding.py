@@ -1,4 +1,4 @@
-"""Near the minimum of a Huber loss, few rows can still change sides. The others are folded into sums."""
+"""Near the minimum of a Huber loss, few rows can change sides. The others are folded into sums."""
 
 from __future__ import annotations
 

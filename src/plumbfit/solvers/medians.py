@@ -28,7 +28,10 @@ class Bracket:
         if rows.weights is None:
             totals, weights = [np.count_nonzero(under), len(sizes)], None
         else:
-            totals, weights = [rows.total(under), rows.weights.sum()], rows.weights[inside]
+            totals, weights = (
+                [(rows.weights * under).sum(), rows.weights.sum()],
+                rows.weights[inside],
+            )
         return np.array(totals), [
             (sizes[inside], weights) if len(inside) <= _MOST_COLLECTED else None
         ]

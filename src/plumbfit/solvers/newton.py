@@ -16,7 +16,7 @@ from plumbfit.kernels.doubled import EPS, Array
 from plumbfit.losses import Huber, Power, SmoothLoss
 from plumbfit.solvers.factor import plain_factor
 from plumbfit.solvers.solution import dot, times
-from plumbfit.solvers.working import Passes, Rows
+from plumbfit.solvers.working import Coordinates, Passes, Rows
 
 TOLERANCE = 1e-10  # of a step, relative to the residuals; the error after it is far smaller
 MOST_STEPS = 500
@@ -207,6 +207,11 @@ class Minimum:
     converged: bool
 
 
+def resolution(at: Coordinates, line: Combination) -> float:
+    """Residuals closer than this are ties. Offsets hardly count, being taken out exactly."""
+    return min(at.rounding(line), 64 * EPS * at.size(line) * (1e-8 if line.exact else 1) + 1e-300)
+
+
 def minimise(
     objective: Objective,
     line: Combination,
@@ -229,7 +234,9 @@ def minimise(
         if distance <= floor or (distance <= tolerance * scale < math.inf):
             return Minimum(point, step, distance, True)
         stalled, least = (0, distance) if distance < least / 2 else (stalled + 1, least)
-        if stalled > 3 and (imbalance < 64 * EPS or distance <= 8 * at.rounding(point.line)):
+        # Rows of great weight or leverage magnify the rounding, so a long stall is allowed more.
+        noise = resolution(at, point.line) * (8 if stalled < 30 else 1e4)
+        if stalled > 3 and (imbalance < 64 * EPS or distance <= noise):
             return Minimum(point, 0 * step, distance, True)  # the loss is flat here, up to rounding
         if isinstance(loss, Power) and loss.k > 2:
             # Newton's step for the k-norm, which is nearly quadratic where the power is not.

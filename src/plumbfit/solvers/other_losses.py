@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -75,7 +76,7 @@ def _try_out(loss: SmoothLoss, first: Solution) -> None:
     r = unit * np.array([-2.3, -1.1, -0.37, -0.052, 0.043, 0.41, 1.3, 2.1])
     step = 1e-5 * unit
     names = ["the loss", "slope", "curvature"]
-    functions = [loss, loss.slope, loss.curvature]
+    functions: list[Callable[[Array], Array]] = [loss, loss.slope, loss.curvature]
     values = [function(r.copy()) for function in functions]
     for name, found in zip(names, values, strict=True):
         if (

@@ -66,12 +66,16 @@ class _Stage(Objective):
         sizes = self.passes.map(line, lambda rows, r: np.abs(self.scaled(rows, r)).max(initial=0))
         return self.unit * float(max(sizes))
 
-    def unfelt(self, line: Combination, k: float) -> Array:
-        """Those of the directions that move none of the rows with the largest residuals."""
-        least = self.largest(line) / self.unit * _QUIET ** (1 / max(k - 2, 1))
+    def unfelt(self, line: Combination) -> Array:
+        """Those of the directions that move none of the rows with the most curvature."""
+
+        def curvatures(rows: Rows, r: Array) -> Array:
+            return rows.weighted(self.loss.curvature(self.scaled(rows, r)))
+
+        most = max(self.passes.map(line, lambda rows, r: curvatures(rows, r).max(initial=0)))
 
         def work(rows: Rows, r: Array) -> Array:
-            loud = self._along(rows)[:, np.abs(self.scaled(rows, r)) >= least]
+            loud = self._along(rows)[:, curvatures(rows, r) >= _QUIET * most]
             return loud @ loud.T
 
         values, vectors = np.linalg.eigh(self.passes.sum(line, work))
@@ -90,7 +94,7 @@ def solve_high_power(
         usual = usual or min(found.point.scale, stage.unit)
         if not stage.doubt:
             return line, error, usual
-        directions = stage.unfelt(line, loss.k)
+        directions = stage.unfelt(line)
         if not directions.size:
             return line, error + min(stage.doubt, 1.0) * stage.unit, usual
         stage.directions = directions

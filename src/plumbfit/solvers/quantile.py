@@ -18,11 +18,11 @@ from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import EPS, Array, Indices, Mask
 from plumbfit.losses import Huber
 from plumbfit.solvers.medians import median_size
-from plumbfit.solvers.newton import Objective, minimise
+from plumbfit.solvers.newton import Objective, minimise, resolution
 from plumbfit.solvers.simplex import NO_MINIMUM, Simplex
 from plumbfit.solvers.smooth import Optimum, change_threshold, subsample
 from plumbfit.solvers.solution import times
-from plumbfit.solvers.working import Coordinates, Passes, Rows
+from plumbfit.solvers.working import Passes, Rows
 
 _BAND = 1.6  # rows are kept up to this many times the rounding's half-width
 _MOST_ROUNDS = 200
@@ -48,11 +48,6 @@ def _enough(passes: Passes) -> int:
     return int(max(400, 16 * passes.coordinates.rank, min(3 * math.sqrt(passes.n_rows), 20_000)))
 
 
-def _resolution(at: Coordinates, line: Combination) -> float:
-    """Residuals closer than this are ties. Offsets hardly count, being taken out exactly."""
-    return min(at.rounding(line), 64 * EPS * at.size(line) * (1e-8 if line.exact else 1) + 1e-300)
-
-
 def solve_quantile(passes: Passes, tau: float, line: Combination) -> Optimum:
     at = passes.coordinates
     if passes.n_rows <= 4 * _enough(passes):
@@ -67,12 +62,10 @@ def solve_quantile(passes: Passes, tau: float, line: Combination) -> Optimum:
         line, width, n_near = _approach(passes, tau, line, width, _enough(passes))
         share = min(1.0, 2 * _enough(passes) / max(n_near, 1))
     for _ in range(_MOST_ROUNDS):
-        found, is_unique = _exact(_Band(passes, tau, line, width), share)
-        # Residuals carry the rounding of the line they were taken from, so a far start is redone.
-        if at.rounding(line) <= 64 * at.rounding(found) or width < math.inf:
-            break
-        line = found
-    return Optimum(found, 4 * EPS * at.size(found) * at.rank, is_unique=is_unique)
+        line, is_unique = _exact(_Band(passes, tau, line, width), share)
+        if is_unique is not None:
+            return Optimum(line, 4 * EPS * at.size(line) * at.rank, is_unique=is_unique)
+    raise ConvergenceError(NO_MINIMUM)
 
 
 def _approach(
@@ -82,7 +75,7 @@ def _approach(
     at = passes.coordinates
 
     def floor() -> float:
-        return 1e4 * _resolution(at, line)
+        return 1e4 * resolution(at, line)
 
     objective = Objective(passes, _Rounded(tilt=2 * tau - 1), max(width, floor(), 1e-290))
     objective.also = lambda _, r: np.count_nonzero(np.abs(r) <= objective.unit)
@@ -135,7 +128,7 @@ class _Band:
         return [_Held(x, r, weights, self._slopes(some, r), rows.numbers()[index])]
 
     def split(self, share: float) -> tuple[Array, _Held]:
-        """The pull of the folded rows, and a `share` of the near ones. The rest of those are ties."""
+        """The pull of the folded rows, and a `share` of the near ones, which may be ties."""
         at = self.passes.coordinates
 
         def work(rows: Rows, residuals: Array) -> tuple[Array, list[_Held]]:
@@ -155,7 +148,7 @@ class _Band:
     def misplaced(self, found: Combination, kept: Indices) -> _Held:
         """Folded rows whose slope is wrong for the side of `found` that they lie on."""
         passes, at, width = self.passes, self.passes.coordinates, self.width
-        zero = 16 * at.rank * (_resolution(at, found) + EPS * width)
+        zero = 16 * at.rank * (resolution(at, found) + EPS * width)
         most = max(_enough(passes), len(kept))
 
         def work(rows: Rows, before: Array) -> list[_Held]:
@@ -173,20 +166,29 @@ class _Band:
         return _Held.joined(passes.sum(self.line, work))
 
 
-def _exact(band: _Band, share: float) -> tuple[Combination, bool]:
-    """The vertex, and whether it is the only minimum. Rows are added until none is misplaced."""
+def _exact(band: _Band, share: float) -> tuple[Combination, bool | None]:
+    """The vertex, and whether it is the only minimum: None if it is just a better start."""
     at = band.passes.coordinates
     pull, held = band.split(share)
     simplex = Simplex(band.tau, held.x, held.residuals, held.weights, pull, band.passes.n_rows)
     kept, rounding = held.numbers, at.rounding(band.line)
     if band.width < math.inf:
-        rounding = min(rounding, _resolution(at, band.line) + 64 * EPS * band.width)
+        rounding = min(rounding, resolution(at, band.line) + 64 * EPS * band.width)
+
+    def line_at(theta: Array) -> Combination:
+        return at.moved(band.line, times(at.whitener.T, theta))
+
+    def is_far(theta: Array) -> bool:
+        """Residuals carry the rounding of the line they were taken from."""
+        return band.width == math.inf and at.rounding(band.line) > 64 * at.rounding(line_at(theta))
+
     for _ in range(_MOST_ROUNDS):
-        simplex.solve(rounding)
+        if not simplex.solve(rounding, is_far):
+            return line_at(simplex.theta), None
         theta = simplex.theta
         if simplex.ray is not None:
             theta = theta + simplex.ray * (1e30 * band.width / np.abs(simplex.ray).max())
-        found = at.moved(band.line, times(at.whitener.T, theta))
+        found = line_at(theta)
         wrong = band.misplaced(found, kept) if band.width < math.inf else None
         if wrong is None or not len(wrong.numbers):
             if simplex.ray is not None:

@@ -8,6 +8,7 @@ frees one of them and follows that edge past any number of rows, to the lowest p
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 
 import numpy as np
 
@@ -37,8 +38,11 @@ class Simplex:
         self.x, self.pull = np.hstack([self.x, x]), pull
         self.y, self.weights = np.append(self.y, y), np.append(self.weights, weights)
 
-    def solve(self, rounding: float) -> None:
-        """Sets `theta`, or `ray`. Residuals within `rounding` count as zero."""
+    def solve(self, rounding: float, is_far: Callable[[Array], bool]) -> bool:
+        """Sets `theta`, or `ray`. Residuals within `rounding` count as zero.
+
+        Gives False, and stops early, at a `theta` that `is_far` says is too large to get exactly.
+        """
         sizes = np.abs(self.y - times(self.x.T, self.theta))
         sizes = np.sort(sizes[sizes > rounding])
         usual = sizes[len(sizes) // 2] if len(sizes) else 1e9 * rounding
@@ -47,13 +51,16 @@ class Simplex:
             self._target = self.y + noise * (share * usual)
             self._descend()
             if self.ray is not None:
-                return
+                break
             self.theta = self._corner(self.y)
+            if is_far(self.theta):
+                return False
             residuals = self.y - times(self.x.T, self.theta)
             wrong = np.flatnonzero(residuals * self._signs < -rounding)
             reach = 1 + np.abs(self._inverse @ self.x[:, wrong]).sum(axis=0)
             if (np.abs(residuals[wrong]) <= reach * (rounding + 4 * EPS * usual)).all():
-                return
+                break
+        return True
 
     def is_unique(self) -> bool:
         """If the minimum is not a single point, a slight tilt one way or the other moves it."""

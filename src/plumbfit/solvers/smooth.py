@@ -115,7 +115,7 @@ def _closer(passes: Passes, start: Optimum) -> Optimum:
 def _with_threshold(
     passes: Passes, line: Combination, delta: float, usual: float, tolerance: float
 ) -> Optimum:
-    """A threshold far below the `usual` residual leaves Newton few rows, so it is lowered in stages."""
+    """A threshold far below the `usual` residual leaves Newton few rows, so it falls in stages."""
     floor = 16 * passes.coordinates.rounding(line)
     objective = Objective(passes, UNIT_HUBER, max(delta, usual / 2))
     while objective.unit > delta:
