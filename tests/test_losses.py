@@ -286,6 +286,19 @@ def test_rounding_in_rows_of_great_weight_and_leverage_is_no_failure(loss):
         assert_stationary(plumbfit.fit(X, y, loss=loss, weights=w), loss, with_ones(X), y, w)
 
 
+@pytest.mark.parametrize("k", [10, 1000])
+@pytest.mark.parametrize("kind", ["leverage", "discrete"])
+def test_the_highest_powers_survive_underflow_and_rows_of_zeros(kind, k):
+    for seed in range(30):
+        X, y = rows_of(kind, 40, seed)
+        w = 10 ** np.random.default_rng(seed).uniform(-3, 3, 40)
+        fit = plumbfit.fit(
+            np.vstack([X, [0, 0, 0]]), [*y, 20], loss=Power(k), weights=[*w, 1], intercept=False
+        )
+        is_moved = X.any(axis=1)
+        assert_stationary(fit, Power(k), X[is_moved], y[is_moved], w[is_moved])
+
+
 def test_the_gaussian_likelihood_is_greatest_at_least_squares():
     def nll(v):
         return np.sum(

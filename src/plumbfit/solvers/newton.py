@@ -89,6 +89,14 @@ class Surface(ABC):
                 t = low[0] + width * min(max(share, 0.1), most)
         return best
 
+    def scaled(self, rows: Rows, residuals: Array) -> Array:
+        """The residuals as the loss is given them."""
+        return residuals * (1 / self.unit)
+
+    def largest(self, line: Combination) -> float:
+        sizes = self.passes.map(line, lambda rows, r: np.abs(self.scaled(rows, r)).max(initial=0))
+        return self.unit * float(max(sizes))
+
     def rescaled(self, point: Point) -> Point:
         """The same point, in a smaller unit if the residuals under a power have shrunk far."""
         if not isinstance(self.loss, Power):
@@ -99,6 +107,8 @@ class Surface(ABC):
             share = usual if 0 < usual < 1e-3 else 1.0
         elif 0 < point.value < 1e-30:
             share = point.value ** (1 / k)
+        elif not point.value:  # every row's loss has underflowed, or the fit is exact
+            share = self.largest(point.line) / self.unit or 1.0
         if share == 1:
             return point
         self.unit *= share
@@ -160,9 +170,6 @@ class Objective(Surface):
             descent - products[:, -1],
             extra,
         )
-
-    def scaled(self, rows: Rows, residuals: Array) -> Array:
-        return residuals * (1 / self.unit)
 
     def _damped(self, r: Array, slope: Array, curvature: Array) -> Array:
         if isinstance(self.loss, Power):

@@ -62,10 +62,6 @@ class _Stage(Objective):
         point.solve = lambda _: step
         return point
 
-    def largest(self, line: Combination) -> float:
-        sizes = self.passes.map(line, lambda rows, r: np.abs(self.scaled(rows, r)).max(initial=0))
-        return self.unit * float(max(sizes))
-
     def unfelt(self, line: Combination) -> Array:
         """Those of the directions that move none of the rows with the most curvature."""
 
@@ -83,13 +79,26 @@ class _Stage(Objective):
         return vectors if self.directions is None else self.directions @ vectors
 
 
+def _rests_on_zeros(stage: _Stage, point: Point) -> bool:
+    """Without an intercept, a row of zeros, which nothing moves, may drown out all the others."""
+    if stage.passes.problem.design.intercept:
+        return False
+    assert point.hessian is not None
+    whitener = stage.passes.coordinates.whitener
+    return bool(stage.doubt or np.vdot(whitener @ point.hessian, whitener) < point.curvatures / 100)
+
+
 def solve_high_power(
     passes: Passes, loss: Power, line: Combination, unit: float
 ) -> tuple[Combination, float, float]:
     """The minimum, its error in a fitted value, and the size of residual that decides it."""
     stage, error, usual = _Stage(passes, loss, unit), 0.0, 0.0
-    while True:  # each stage has fewer directions than the last
+    while True:  # each stage has fewer rows or directions than the last
         found = minimise(stage, line)
+        if stage.directions is None and _rests_on_zeros(stage, found.point):
+            stage.directions, line = np.eye(passes.coordinates.rank), found.point.line
+            stage.unit = stage.largest(line) or stage.unit
+            continue
         line, error = finish(stage, found), error + found.error
         usual = usual or min(found.point.scale, stage.unit)
         if not stage.doubt:
