@@ -326,3 +326,21 @@ def test_few_clusters_get_a_finding():
     data = panel(300)
     assert [f.code for f in plumbfit.fit("y ~ a", data, cluster="b").findings] == ["few-clusters"]
     assert not plumbfit.fit("y ~ a", data, cluster="firm").findings
+
+
+def test_quantile_errors_do_not_depend_on_an_offset():
+    rng = np.random.default_rng(0)
+    x = np.arange(2000.0)
+    response = x + rng.standard_normal(len(x))
+    near, far = (plumbfit.fit(x + start, response, loss="absolute") for start in (0, 1.7e13))
+    assert_allclose(far.stderr[1], near.stderr[1], rtol=1e-7)
+
+
+def test_a_wild_value_does_not_cap_the_curvature_of_a_low_power():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(50)
+    response = np.append(x[1:] + rng.standard_normal(49), 1e15)
+    fit, X = plumbfit.fit(x, response, loss=plumbfit.Power(1.5)), np.column_stack([x**0, x])
+    r = response - X @ fit.coef
+    influence = np.linalg.solve(X.T * fit.loss.curvature(r) @ X, X.T * fit.loss.slope(r))
+    assert_allclose(fit.stderr, np.linalg.norm(influence, axis=1), rtol=1e-8)

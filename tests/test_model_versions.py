@@ -1,4 +1,4 @@
-"""Files that earlier releases saved still open, whole. The files in `models/` are never rewritten."""
+"""Files that earlier releases saved still open, whole. Those in `models/` are never rewritten."""
 
 from pathlib import Path
 
@@ -23,7 +23,13 @@ def test_a_weighted_formula_with_clusters():
     terms = [i**0, g == "a", g == "c", i - i.mean(), np.tanh(z)]
     X = np.column_stack(terms).astype(float)
     peer = sm.WLS(np.log(y2 + 1), X, weights=w).fit(cov_type="cluster", cov_kwds={"groups": z})
-    assert fit.names == ["Intercept", "C(g, ref='b')[T.a]", "C(g, ref='b')[T.c]", "center(i)", "f(z)"]
+    assert fit.names == [
+        "Intercept",
+        "C(g, ref='b')[T.a]",
+        "C(g, ref='b')[T.c]",
+        "center(i)",
+        "f(z)",
+    ]
     assert_allclose(fit.coef, peer.params, rtol=1e-11)
     assert_allclose(fit.stderr, peer.bse, rtol=1e-11)
     assert_allclose(fit.intervals(DATA)["stderr"], peer.get_prediction(X).se_mean, rtol=1e-11)

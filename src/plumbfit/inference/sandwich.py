@@ -15,7 +15,8 @@ from plumbfit.inference.covariance import Covariance
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import Array
 from plumbfit.losses import Absolute, Huber, Loss, Power, Quantile, Squared
-from plumbfit.solvers.newton import derivatives
+from plumbfit.solvers.medians import median_size
+from plumbfit.solvers.newton import derivatives, resolution
 from plumbfit.solvers.quantile import solve_quantile
 from plumbfit.solvers.smooth import largest_residual
 from plumbfit.solvers.solution import Solution
@@ -44,8 +45,10 @@ def _equations(passes: Passes, solution: Solution, loss: Any, nobs: int) -> _Equ
     if isinstance(loss, Huber):
         unit = min(unit, loss.delta or unit)
         loss = Huber(min((loss.delta or unit) / unit, 1e300))
+    elif isinstance(loss, Power):  # a high power rests on the largest residuals, a low one does not
+        unit = (loss.k < 2 and median_size(passes, line)) or largest_residual(passes, line)
     else:
-        unit = largest_residual(passes, line) if isinstance(loss, Power) else 1.0
+        unit = 1.0
     return _Equations(
         unit, lambda r: loss.slope(r / unit), lambda _, r: derivatives(loss, r / unit)[1]
     )
@@ -57,8 +60,8 @@ def bandwidth(tau: float, nobs: int) -> float:
 
     normal = NormalDist()
     x = normal.inv_cdf(tau)
-    width = (normal.inv_cdf(0.975) ** 2 * 1.5 * normal.pdf(x) ** 2 / (2 * x * x + 1) / nobs) ** (
-        1 / 3
+    width = math.cbrt(
+        normal.inv_cdf(0.975) ** 2 * 1.5 * normal.pdf(x) ** 2 / (2 * x * x + 1) / nobs
     )
     while not 0 < tau - width < tau + width < 1:
         width /= 2
@@ -73,7 +76,7 @@ def _quantile_equations(
     lower, upper = (solve_quantile(passes, tau + side * width, line).line for side in (-1, 1))
     apart = Combination(lower.shift, lower.coef - upper.coef, lower.exact)
     apart.coef[:1] = apart.coef[:1] + (upper.shift[-1] - lower.shift[-1])
-    rounding = 16 * at.rounding(line)
+    rounding = 16 * resolution(at, line)
     unit = max(at.size(apart), rounding)
     guard = 1e-8 * unit + rounding
 

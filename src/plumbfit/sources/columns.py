@@ -21,7 +21,8 @@ _DAY = np.timedelta64(1, "D")
 
 def library_of(value: object) -> str:
     """The package that a value's class comes from, found without importing anything."""
-    return _library_of_class(type(value))
+    own: Any = type(value)
+    return _library_of_class(own)
 
 
 @functools.lru_cache(maxsize=256)
