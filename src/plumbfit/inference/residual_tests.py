@@ -88,16 +88,17 @@ class Inspection:
             out = self._table[:, batch.rows.start : batch.rows.stop]
         table = out if isinstance(rows.index, slice) else np.empty((len(ROW_COLUMNS), len(r)))
         fitted, residual, h = table[:3]
-        residual[:], h[:] = r, leverages(rows, self._passes.n_rows)
+        residual[:] = r
+        leverages(rows, self._passes.n_rows, out=h)
         np.subtract(rows.block.dense[-1], r, out=fitted)
-        standard_fit = (fitted - self._solution.residual.shift[-1]) / self._spread
+        standard_fit = (fitted - self._solution.residual.shift[-1]) * (1 / self._spread)
         if (offset := self._design.offset(batch)) is not None:
             fitted += offset[rows.index]
 
-        u = scaled = r / self._sigma if self._sigma else 0 * r
+        u = scaled = r * (1 / self._sigma) if self._sigma else 0 * r
         if rows.weights is not None:
             u = u * np.sqrt(rows.weights if rows.counts is None else rows.weights / rows.counts)
-        squares, rest = self._fill_influence(table, u)
+        squares, predicted = self._fill_influence(table, u)
         if table is not out:
             out[:] = np.nan
             out[:, rows.index] = table
@@ -106,14 +107,14 @@ class Inspection:
             "rows": len(r),
             "input": len(batch.rows),
             "leverage": _total(rows, h),
-            "loo": _total(rows, squares / rest),
+            "loo": _total(rows, predicted),
             "largest": 0.0 if self._sigma else np.abs(r).max(initial=0),
         }
         ends = (u[0], u[-1]) if len(u) else None
         return _Part(out, sums, ends, self._suspects(rows, table, squares))
 
     def _fill_influence(self, table: Array, u: Array) -> tuple[Array, Array]:
-        """Gives the squares of the standardized residuals, and 1 - leverage."""
+        """Gives the squares of the standardized and of the leave-one-out residuals."""
         _, r, h, standardized, studentized, cooks, loo = table
         rest = 1 - h
         if h.max(initial=0) >= FULL_LEVERAGE:
@@ -121,18 +122,21 @@ class Inspection:
             h[full], rest[full] = 1.0, np.nan
         if not self._is_squared or not self._sigma:
             rest[:] = np.nan
-        np.divide(r, rest, out=loo)
+        inflation = np.reciprocal(rest, out=rest)
+        np.multiply(r, inflation, out=loo)
         if self._is_squared and not self._sigma:
             loo[:] = np.where(h < 1, 0.0, np.nan)
-        np.divide(u, np.sqrt(rest), out=standardized)
+        np.multiply(u, np.sqrt(inflation), out=standardized)
         squares = standardized * standardized
-        np.multiply(squares, h / rest, out=cooks)
-        cooks /= self._solution.rank
+        predicted = squares * inflation
+        np.multiply(predicted, h, out=cooks)
+        cooks *= 1 / max(self._solution.rank, 1)
         df_without = self.df - 1 if self.df > 1 else math.nan
-        np.divide(
-            standardized, np.sqrt(np.maximum(self.df - squares, 0) / df_without), out=studentized
-        )
-        return squares, rest
+        left = np.subtract(self.df, squares, out=inflation)
+        np.abs(left, out=left)  # it is negative only by rounding
+        np.sqrt(np.divide(df_without, left, out=left), out=left)
+        np.multiply(standardized, left, out=studentized)
+        return squares, predicted
 
     def _residual_sums(self, rows: Rows, u: Array, scaled: Array, fit: Array) -> dict[str, Any]:
         """`scaled` are the residuals in units of sigma, and `u` has the weights applied too."""
@@ -166,9 +170,13 @@ class Inspection:
     def _suspects(self, rows: Rows, table: Array, squares: Array) -> list[Suspect]:
         _, _, h, _, studentized, cooks, _ = table
         found: list[int] = []
-        for score, least in ((squares, min(9.0, self.df / 2)), (cooks, 0.5), (h, 0.5)):
+        for score, least in (
+            (squares, min(max(9.0, math.log(self.nobs) * 2), self.df / 2)),
+            (cooks, 0.5),
+            (h, 0.5),
+        ):
             index = np.flatnonzero(score > least)
-            found += index[np.argsort(-score[index])[:_WORST]].tolist()
+            found += index[np.argsort(-score[index])[:_WORST]].tolist() if len(index) else []
         if not found:
             return []
         assert rows.batch is not None

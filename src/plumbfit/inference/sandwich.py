@@ -132,11 +132,10 @@ def estimate(
     return found
 
 
-def leverages(rows: Rows, n_rows: int) -> Array:
+def leverages(rows: Rows, n_rows: int, out: Array | None = None) -> Array:
     """Of one occurrence of each row. `n_rows` counts each row once."""
     found = rows.weighted(rows.coordinates.quadratic(rows.block))
-    found /= n_rows if rows.counts is None else n_rows * rows.counts
-    return found
+    return np.multiply(found, 1 / (n_rows if rows.counts is None else n_rows * rows.counts), out)
 
 
 def _by_rows(

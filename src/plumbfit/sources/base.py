@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 _LEAST_CELLS = 2**19  # in a batch: fewer would not pay for the hand-over to a thread
 _MOST_CELLS = 2**23
-_MOST_COPIED_CELLS = 2**19
+_MOST_COPIED_CELLS = 2**20
 _BATCHES = 4  # at least this many where the data allow, to keep threads evenly busy
 
 
