@@ -116,11 +116,7 @@ def _run(problem: Problem, plan: Plan, pandas: bool) -> Record:
             f"{describe_dependence(design, solution.dependence)} Remove the redundant terms, or "
             'pass collinear="drop" or collinear="min-norm".'
         )
-    sides = (
-        {role.value: v if isinstance(v, str) else "" for role, v in plan.sides.items()}
-        if plan.sides
-        else {}
-    )
+    sides = {role.value: v if isinstance(v, str) else "" for role, v in plan.sides.items()}
     settings = Settings("gradient descent" if descent else solver, plan.collinear, sides, pandas)
     record = Record(
         design, solution, survey.dropped, settings, solution.extent.n_rows, survey.ranges

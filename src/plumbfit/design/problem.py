@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from plumbfit.design.base import Design
+from plumbfit.design.base import Design, MatrixDesign
 from plumbfit.design.formula_design import FormulaDesign, Seen
 from plumbfit.design.levels import in_order
 from plumbfit.design.screening import NOTHING, Dropped, screen
@@ -165,7 +165,7 @@ class Problem:
 
     def inspect(self, batch: Batch, skipped: Indices) -> Survey:
         design = self.design
-        if not len(skipped) and not self.keys and not isinstance(design, FormulaDesign):
+        if not len(skipped) and not self.keys and type(design) is MatrixDesign:
             return _PLAIN
         survey, counts = Survey(), self.side(batch, Role.FREQUENCY)
         used: Any = slice(None)

@@ -94,7 +94,7 @@ class Block:
     def dense_columns(self) -> Array:
         """A float64 copy of the ones and the dense columns, one in each row of the result."""
         columns = np.empty((self.width if self.at is None else len(self.at) + 1, self.n_rows))
-        columns[0] = 1.0
+        columns[0].fill(1.0)
         start = 1
         for part in self.dense:
             stop = start + (1 if part.ndim == 1 else part.shape[1])

@@ -148,11 +148,8 @@ def _small_moments(block: Block, recipe: Recipe) -> tuple[Moments, Indices]:
 
     shift = recipe.shift
     if shift is None and recipe.centred and z.size:
-        some = (
-            z
-            if weights is not None or len(z[0]) <= _STRIP
-            else z[:, :: len(z[0]) // _SHIFT_SAMPLE | 1]
-        )
+        is_long = weights is None and block.n_rows > _STRIP
+        some = z[:, :: z.shape[1] // _SHIFT_SAMPLE | 1] if is_long else z
         totals = some.dot(some[0] if weights is None else weights)
         shift = totals / totals.item(0)
         if minimum.item(-1) == maximum.item(-1):  # a constant response must shift to exactly 0

@@ -81,7 +81,7 @@ class Fit:
     def stderr(self) -> Array:
         """NaN for a coefficient that the data do not determine."""
         if self._record.covariance is None:
-            return _frozen(self.sigma * self._record.solution.unit_stderr[self._first :])
+            return _frozen(self._record.solution.unit_stderr[self._first :] * self.sigma)
         return self._stderr
 
     @cached_property

@@ -174,7 +174,7 @@ def examine(problem: Problem, found: Moments, recipe: Recipe) -> Columns | None:
             drift = min(_MOST_DRIFT, math.sqrt(found.n_rows / _DRIFTING_ROWS))
         # A column that differs from a constant only by its rounding is dependent, however well
         # the shifted columns are conditioned.
-        if factor and recipe.centred:
+        if factor is not None and recipe.centred:
             offsets = (
                 math.hypot(*map(operator.truediv, found.shift.tolist(), sizes[:-1])) * sizes[0]
             )
@@ -200,7 +200,7 @@ def conclude(columns: Columns, estimate: Estimate, collinear: str) -> Solution:
     shifted = Doubled(estimate.guess, np.zeros(len(found.shift)))
     if estimate.low is not None:
         shifted.lo[:-1] = -estimate.low
-    explained = norm(nearest(estimate.effects)[1:])
+    explained = math.hypot(*nearest(estimate.effects).tolist()[1:])
     if (
         estimate.is_exact_fit
         and explained <= 4 * EPS * abs(found.shift.item(-1)) * columns.lengths[0]

@@ -123,7 +123,7 @@ class Outcome:
 
 
 def norm(vector: Array) -> float:
-    return math.sqrt(vector.dot(vector))
+    return math.hypot(*vector.tolist()) if len(vector) < 12 else math.sqrt(vector.dot(vector))
 
 
 def times(matrix: Any, vector: Any) -> Any:
