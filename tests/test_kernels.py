@@ -127,3 +127,20 @@ if not (child := os.fork()):
 print(os.waitpid(child, 0)[1])
 """
     assert run(LARGE_FIT + code, PLUMBFIT_THREADS="2") == "0"
+
+
+def test_compiled_functions_have_names_of_their_own():
+    """Cached kernels are linked by name, so two functions of one name could be confused."""
+    import importlib
+    import pkgutil
+
+    from plumbfit.kernels import compiled
+
+    functions = {
+        value.py_func
+        for module in pkgutil.iter_modules(compiled.__path__, compiled.__name__ + ".")
+        for value in vars(importlib.import_module(module.name)).values()
+        if hasattr(value, "py_func")
+    }
+    names = {(function.__module__, function.__qualname__) for function in functions}
+    assert len(names) == len(functions) > 20

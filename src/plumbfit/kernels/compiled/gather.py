@@ -71,7 +71,6 @@ def _copier(kind: int, size: int) -> Any:
 
         return numba.void(numba.intp, numba.intp, tile, numba.intp, numba.intp, numba.intp), lower
 
-    @helper
     def copy(part: Any, start: int, count: int, n_rows: int, tile: Any) -> None:
         row_step, column_step, n_columns = part[ROW_STEP], part[COLUMN_STEP], part[N_COLUMNS]
         first, target = part[ADDRESS] + start * row_step, part[TILE_ROW]
@@ -96,7 +95,10 @@ def _copier(kind: int, size: int) -> Any:
             for j in range(n_columns):
                 tile[target + j, i] = read_one(first + i * row_step + j * column_step)
 
-    return copy
+    # Compiled code is linked by name and a counter. Kernels that different processes cached have
+    # different counters, so under one name, one type's loop could stand in for another's.
+    copy.__name__ = copy.__qualname__ = f"copy_{DIRECT_TYPES[kind].name}"
+    return helper(copy)
 
 
 _copy_f8, _copy_f4, _copy_i8, _copy_i4, _copy_bool = (
