@@ -169,6 +169,12 @@ class Combination:
     coef: Doubled
     exact: bool = False  # float64 would lose too much to cancellation
 
+    def about(self, shift: Array) -> Combination:
+        """The same values, written with other shifts."""
+        coef = self.coef.copy()
+        coef[0] = coef[0] + coef @ (Doubled.of(shift) - self.shift)
+        return Combination(shift, coef, self.exact)
+
     def __call__(self, block: Block, out: Array | None = None) -> Array:
         """One value per row, not finite where an input is not."""
         out = np.empty(block.n_rows) if out is None else out

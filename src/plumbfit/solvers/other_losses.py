@@ -112,12 +112,18 @@ def with_least_norm(problem: Problem, solution: Solution, collinear: str, keep: 
     refit = in_safe_units(
         lambda p: solve(p, "auto", "min-norm"), problem.with_response(solution.predictor)
     )
-    solution = replace(solution, unit_stderr=refit.unit_stderr, dependence=refit.dependence)
+    # The refit chose its own shifts, but the root and the covariance go by the first fit's.
+    shift, dependence = solution.residual.shift[:-1], refit.dependence
+    if dependence is not None:
+        dependence.probes = [probe.about(shift) for probe in dependence.probes]
+        if dependence.null is not None:
+            dependence.null[:, 0] += dependence.null @ (shift - refit.residual.shift[:-1])
+    solution = replace(solution, unit_stderr=refit.unit_stderr, dependence=dependence)
     if keep:
         return solution
     return replace(
         solution,
         coef=refit.coef,
-        residual=refit.residual,
+        residual=refit.residual.about(np.append(shift, refit.residual.shift[-1])),
         exact_predictions=refit.exact_predictions,
     )
