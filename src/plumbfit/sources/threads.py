@@ -32,9 +32,6 @@ def thread_count() -> int:
 def _pool(size: int) -> Any:
     from concurrent.futures import ThreadPoolExecutor
 
-    # glibc hands freed memory back to the system, only to fault it in again for the next batch,
-    # until it has seen one block this large freed. The block is never touched, so it costs nothing.
-    np.empty(31 * 2**20, dtype=np.uint8)
     # Kernels look for values that are not finite themselves, so NumPy need not warn of them.
     return ThreadPoolExecutor(size, _NAME, initializer=lambda: np.seterr(all="ignore"))
 
