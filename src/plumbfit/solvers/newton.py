@@ -134,7 +134,7 @@ class Objective(Surface):
             slope, curvature = derivatives(loss, r)
             vectors = [rows.weighted(slope)]
             if isinstance(loss, Huber):  # up to a constant, and without forming it row by row
-                value = (
+                value: Any = (
                     dot(vectors[0], r)
                     - dot(vectors[0], slope) / 2
                     + loss.slope(0.0) * vectors[0].sum()
