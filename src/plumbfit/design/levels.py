@@ -26,8 +26,8 @@ def refuse_id(name: str, column: Categories) -> None:
     if n_levels >= max(_FEWEST_IDS, _ID_SHARE * n_rows):
         raise DataError(
             f"{name} has {n_levels:,} different values in its first {n_rows:,} rows, such as "
-            f"{quoted(column.labels[int(column.codes.max())])}. As a factor it would fit each row by "
-            "itself. If it is an id, leave it out, as in y ~ . - id."
+            f"{quoted(column.labels[int(column.codes.max())])}. As a factor it would fit "
+            "each row by itself. If it is an id, leave it out, as in y ~ . - id."
         )
 
 
