@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -106,9 +105,12 @@ class Problem:
             block.weights = weights
         return block if self._units is None else block.in_units(self._units)
 
+    @property
+    def _copies(self) -> bool:
+        return self.design.copies or self._units is not None
+
     def map(self, work: Callable[[Batch], Result], copies: bool = False) -> Iterator[Result]:
-        copies = copies or self.design.copies or self._units is not None
-        return self.source.map(work, self.design.width, copies)
+        return self.source.map(work, self.design.width, copies or self._copies)
 
     def reduce(
         self,
@@ -116,8 +118,7 @@ class Problem:
         merge: Callable[[Result, Result], Result],
         copies: bool = False,
     ) -> Result:
-        """One pass. The order of merging is fixed, so the thread count never changes a bit."""
-        return functools.reduce(merge, self.map(work, copies))
+        return self.source.reduce(work, merge, self.design.width, copies or self._copies)
 
     def moments(self, recipe: Recipe) -> Moments:
         exact = recipe.precision is not Precision.PLAIN
@@ -140,10 +141,10 @@ class Problem:
         )
         return total.select(self.design.labels)
 
-    def sample(self, size: int, exact: bool = False) -> Block | None:
+    def sample(self, size: int) -> Block | None:
         """Rows from all over the source, if that takes no pass."""
         batch = None if self.design.is_open else self.source.sample(size)
-        return None if batch is None else self.block(batch, exact)
+        return None if batch is None else self.block(batch)
 
     def matrix(self) -> tuple[Array, Array | None]:
         """All usable rows as one array, a position in each of its rows, and their weights."""

@@ -130,6 +130,7 @@ class Source(ABC):
         width: int = 1,
         copies: bool = False,
     ) -> Result:
+        """One pass. The order of merging is fixed, so the thread count never changes a bit."""
         return functools.reduce(merge, self.map(work, width, copies))
 
     def sample(self, size: int) -> Batch | None:
