@@ -9,6 +9,7 @@ from plumbfit.errors import (
     ConvergenceError,
     DataError,
     FormulaError,
+    MissingExtraError,
     MissingFileError,
     ModelFileError,
     OptionError,
@@ -20,6 +21,7 @@ from plumbfit.errors import (
 
 if TYPE_CHECKING:
     from plumbfit import losses, metrics
+    from plumbfit import plot as plot  # not in __all__, since it needs an extra
     from plumbfit.api.fitting import fit
     from plumbfit.api.others import gradient, load, objective, pinv
     from plumbfit.inference.distributions import Test
@@ -45,6 +47,7 @@ __all__ = [
     "GradientDescent",
     "History",
     "Huber",
+    "MissingExtraError",
     "MissingFileError",
     "ModelFileError",
     "OptionError",
@@ -94,7 +97,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("losses", "metrics"):
+        if name in ("losses", "metrics", "plot"):
             return importlib.import_module(f"plumbfit.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'plumbfit' has no attribute {name!r}")

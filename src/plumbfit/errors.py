@@ -51,6 +51,10 @@ class WriteError(PlumbfitError, OSError):
     """A file could not be written. Whatever was there before is unchanged."""
 
 
+class MissingExtraError(PlumbfitError, ImportError):
+    """An optional package is needed, and is not installed."""
+
+
 class UndeterminedWarning(UserWarning):
     """Some predictions rest on coefficients that the data did not determine."""
 

@@ -435,6 +435,26 @@ class Fit:
         diagnostics.inspect(self._record, passes)
         return laboratory.lack_of_fit(passes, self._record.solution)
 
+    def report(
+        self,
+        data: Any,
+        y: Any = None,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        command: str | None = None,
+        **options: Any,
+    ) -> None:
+        """Write one self-contained web page, as `report(data, path)` or `report(X, y, path)`.
+
+        The rows and `options` are as for `diagnose`. `command` is shown as the way to reproduce
+        the fit, in place of the Python call.
+        """
+        from plumbfit import report
+
+        if path is None:
+            y, path = None, y
+        report.write(self, data, y, path, command, options)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, with no rows and no code. `plumbfit.load` reads it."""
         from plumbfit.results import model_file

@@ -1,0 +1,117 @@
+"""Gather what the report says, and write it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+
+import plumbfit
+from plumbfit.design.problem import WEIGHING
+from plumbfit.errors import ArgumentTypeError, OptionError, printable
+from plumbfit.inference.assumptions import assumption_findings
+from plumbfit.inference.findings import Finding
+from plumbfit.inference.pointwise import BriefInspection
+from plumbfit.plot import canvas, curves, inputs
+from plumbfit.report import pictures, wording
+from plumbfit.results import diagnostics, summary
+from plumbfit.results.atomic import replacing
+from plumbfit.results.fit import Fit
+from plumbfit.sources.files.file import File
+from plumbfit.sources.options import read_options
+from plumbfit.sources.tables import is_file
+
+MOST_BYTES = 1_900_000
+_MOST_ROWS = 500  # of the table
+_MOST_COMMAND = 200_000  # bytes
+_MOST_GAPS = 30  # columns with missing values
+
+
+def _findings(fit: Fit, data: Any, y: Any, options: Mapping[str, Any]) -> list[Finding] | None:
+    """Those about the assumptions, as `diagnose` finds them, or None if it would test none."""
+    record, reading = fit._record, dict(options)
+    given = {role.value: reading.pop(role.value, None) for role in WEIGHING}
+    if not inputs.has_leverage(fit):
+        return None
+    try:
+        passes, _ = diagnostics.own_rows(record, data, y, given, read_options(reading, fit.report))
+    except OptionError:
+        return None
+    found = BriefInspection(passes, record.solution, fit._is_squared)
+    more = list(assumption_findings(passes, record.solution, found, fit.cov_type))
+    return more if more or found.is_testable else None
+
+
+def _command(text: str) -> str:
+    """Its line breaks and tabs stay, since they may be inside quotes."""
+    shown = "".join(c if c in "\n\t" else printable(c) for c in text)
+    if len(shown.encode()) <= _MOST_COMMAND:
+        return shown
+    return f"# Too long to show whole: {len(shown):,} characters.\n{shown[:2000]}…"
+
+
+def _contents(fit: Fit, more: list[Finding] | None) -> dict[str, Any]:
+    record = fit._record
+    composed, dropped = summary.compose(fit, record, 0.95, _MOST_ROWS), record.dropped
+    terms, n_unshown = wording.equation(fit)
+    findings = sorted([*fit.findings, *(more or [])], key=lambda f: f.severity != "warning")
+    return {
+        "title": composed.title,
+        "rows_used": composed.rows_used,
+        "findings": findings,
+        "is_tested": more is not None,
+        "response": fit.response,
+        "terms": terms,
+        "n_unshown": n_unshown,
+        "has_levels": bool(getattr(record.design, "factors", ())),
+        "table": composed.table,
+        "statistics": composed.statistics,
+        "n_columns": len(curves.columns_of(fit)),
+        "n_input": record.n_used + dropped.missing + dropped.zero_weight,
+        "n_used": record.n_used,
+        "nobs": fit.nobs,
+        "dropped": dropped,
+        "gaps": sorted(dropped.by_column.items(), key=lambda item: -item[1])[:_MOST_GAPS],
+        "version": plumbfit.__version__,
+    }
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"text": canvas.text, "count": "{:,}".format}
+    source = resources.files("plumbfit.report").joinpath("page.html").read_text("utf-8")
+    return environment.from_string(source)
+
+
+@np.errstate(all="ignore")
+def write(
+    fit: Fit, data: Any, y: Any, path: Any, command: str | None, options: Mapping[str, Any]
+) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(
+            'A report needs the rows and then a path: fit.report(data, "report.html"), or '
+            'fit.report(X, y, "report.html").'
+        )
+    is_shell = command is not None
+    command = wording.python_call(fit, data, path, options) if command is None else command
+    if is_file(data):
+        data = data if isinstance(data, File) else File(data)  # a stream must be opened twice
+        target = os.path.expanduser(path)
+        if os.path.exists(target) and os.path.samefile(target, data.path):
+            raise OptionError(f"The report would replace {data.title}. Give it another path.")
+    drawn = pictures.of(fit, inputs.open_rows(fit, data, y, options, fit.report))
+    contents = _contents(fit, _findings(fit, data, y, options))
+    contents |= {"command": _command(command), "is_shell": is_shell}
+
+    template = _template()
+    # The text has its own bounds. Only the longest names and formulas cost a picture.
+    while len(page := template.render(contents, pictures=drawn).encode()) > MOST_BYTES and drawn:
+        drawn.pop()
+    with replacing(path) as stream:
+        stream.write(page)
