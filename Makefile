@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test bench pictures
 
 demo: .venv/demo
 	@echo 'Palmer penguins (Horst, Hill and Gorman 2020; Palmer Station LTER; CC0)'
@@ -19,6 +19,9 @@ test: .venv/dev
 # ONLY picks cases by a part of their name, as in: make bench ONLY="100 × 3"
 bench: .venv/bench
 	$(BIN)/python benchmarks/run.py "$(ONLY)"
+
+pictures: .venv/dev
+	$(BIN)/python docs/images/draw.py
 
 .venv/plumbfit: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

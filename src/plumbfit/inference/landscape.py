@@ -37,13 +37,15 @@ class Landscape:
             rng = np.random.default_rng(values.batch.rows.start)
             some = rng.integers(max(n, 1), size=math.ceil(n * share)) if share < 1 else np.arange(n)
             return (
+                values.signature(),
                 np.einsum("i,i->", loss(r), weights),
                 -np.einsum("ji,i->j", weighed, loss.slope(r)),
                 np.einsum("ji,ki->jk", weighed, columns),
                 np.vstack([columns[:, some], r[some], weights[some] * (n / max(len(some), 1))]),
             )
 
-        heights, slopes, grams, samples = zip(*sweep.map(work), strict=True)
+        signatures, heights, slopes, grams, samples = zip(*sweep.map(work), strict=True)
+        self.signature = np.sum(signatures, axis=0)
         self.height, self._slope, self._gram = sum(heights), sum(slopes), sum(grams)
         self._loss, self._sample = loss, np.hstack(samples)
         self.is_quadratic = isinstance(loss, Squared)

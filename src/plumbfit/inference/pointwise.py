@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,11 @@ class Values:
     def numbers(self) -> Indices:
         """Of these rows in the source."""
         return np.arange(self.batch.rows.start, self.batch.rows.stop)[self.index]
+
+    @cached_property
+    def locate(self) -> Callable[[int], str]:
+        """Several plots tend to name the same rows, and in a file each takes a search."""
+        return cache(self.batch.locate)
 
     @cached_property
     def response(self) -> Array:

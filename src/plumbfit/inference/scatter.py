@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,7 +38,7 @@ class Points:
 
     @staticmethod
     def of(values: Values, x: Array, y: Array, score: Array) -> Points:
-        points = Points(x, y, score, values.counts, values.numbers, values.batch.locate)
+        points = Points(x, y, score, values.counts, values.numbers, values.locate)
         known = np.isfinite(y)
         return points if known.all() else points.take(known)
 
@@ -96,23 +97,23 @@ def _padded(low: float, high: float) -> tuple[float, float]:
     return low - reach, high + reach
 
 
-class Summary:
+class Summary(ABC):
     """Each pass finds something in every batch, on any thread, then takes those in, in order."""
 
     def __init__(self, view: Callable[[Values], Points]) -> None:
         self.view = view
 
-    def scan(self, points: Points) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def scan(self, points: Points) -> Any: ...
 
-    def add_scan(self, found: Any) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def add_scan(self, found: Any) -> None: ...
 
-    def count(self, points: Points) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def count(self, points: Points) -> Any: ...
 
-    def add_count(self, found: Any) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def add_count(self, found: Any) -> None: ...
 
 
 class Cloud(Summary):

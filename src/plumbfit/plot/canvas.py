@@ -14,7 +14,7 @@ from plumbfit.errors import ArgumentTypeError, printable
 # Okabe and Ito's palette for colour-blind readers. Each colour also has its own dashes and marker.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 3)))
-MARKERS = "osD^vPX"
+_MARKERS = "osD^vPX"
 GREY = "#666666"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # so that $ is a dollar sign
 
@@ -29,9 +29,13 @@ def axes(ax: Axes | None, height: float = 4.2) -> Axes:
     return ax
 
 
-def stroke(number: int) -> dict[str, Any]:
+def stroke(number: int, **more: Any) -> dict[str, Any]:
     colour, dashes = COLOURS[number % len(COLOURS)], _DASHES[number % len(_DASHES)]
-    return {"color": colour, "linestyle": dashes, "linewidth": 1.8}
+    return {"color": colour, "linestyle": dashes, "linewidth": 1.8} | more
+
+
+def marker(number: int) -> str:
+    return _MARKERS[number % len(_MARKERS)]
 
 
 def text(name: object, most: int = 48) -> str:
@@ -75,7 +79,6 @@ def as_dates(ax: Axes) -> None:
 
 def few_ticks(ax: Axes, integer: bool = False) -> None:
     """Long numbers would run into each other at matplotlib's usual spacing."""
-    size = np.abs(ax.get_xlim()).max()
-    if integer or not 0.1 < size < 1e4:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=integer, steps=[1, 2, 5, 10]))
+    bins = 8 if 1 < np.abs(ax.get_xlim()).max() < 1e4 else 5
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(bins, integer=integer, steps=[1, 2, 5, 10]))
     ax.ticklabel_format(axis="x", scilimits=(-3, 6))

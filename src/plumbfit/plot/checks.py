@@ -53,7 +53,7 @@ def _draw_qq(quantiles: Quantiles, fit: Fit, sweep: Sweep, worst: int, ax: Axes)
     clouds.dots(ax, expected, quantiles.at(ranks), 20 if len(ranks) < 200 else 9)
     height, slope = quantiles.line()
     ends = expected[[0, -1]]
-    ax.plot(ends, height + slope * ends, **canvas.stroke(0) | {"linewidth": 1.1}, gid="line")
+    ax.plot(ends, height + slope * ends, **canvas.stroke(0, linewidth=1.1), gid="line")
     canvas.label(ax, "Normal quantile", _unit(fit, sweep))
     clouds.name_rows(ax, quantiles.worst(worst))
 
@@ -71,13 +71,15 @@ def _draw_leverage(cloud: Cloud, fit: Fit, sweep: Sweep, worst: int, ax: Axes) -
     for number, distance in enumerate((0.5, 1.0) if sweep.standardizes else (), start=1):
         reach = cooks_contour(h, distance, fit.rank)
         if reach[-1] < np.abs(ax.get_ylim()).max():
-            style = canvas.stroke(number) | {
-                "linewidth": 1.1,
-                "label": f"Cook's distance {distance:g}",
-            }
+            style = canvas.stroke(
+                number,
+                linewidth=1.1,
+                label=f"{distance:g}" if shown else f"Cook's distance {distance:g}",
+            )
             shown += ax.plot(np.r_[h, np.nan, h], np.r_[reach, np.nan, -reach], **style)
     if shown:  # above the axes, since the rows that matter are in the corners
-        canvas.legend(ax, shown, "lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+        tight = {"borderaxespad": 0, "handlelength": 2, "columnspacing": 1, "handletextpad": 0.4}
+        canvas.legend(ax, shown, "lower right", bbox_to_anchor=(1, 1), ncols=2, **tight)
 
 
 def _residual_points(v: Values) -> Points:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,8 +14,9 @@ from plumbfit.plot import canvas
 
 HALO = [patheffects.withStroke(linewidth=3.2, foreground="white")]  # sets a line off from the rows
 _INK = "#44525e"
+_FILE = re.compile(r"^(\w+ [\d,]+) of .*")  # the name of the file would be on every label
 # It starts well above white, so that a cell with two rows can be seen.
-_SHADES = colors.LinearSegmentedColormap.from_list("rows", ["#c3ccd4", "#6b7f90", "#14202b"])
+_SHADES = colors.LinearSegmentedColormap.from_list("rows", ["#b4bfc9", "#66798a", "#14202b"])
 
 
 def dots(ax: Axes, x: object, y: object, size: float, alpha: float = 0.8) -> None:
@@ -29,7 +31,7 @@ def draw(ax: Axes, cloud: Cloud) -> None:
         dots(ax, x, y, 22 / crowd**0.35, 0.85 / crowd**0.2)
         return
     image = ax.imshow(
-        np.ma.masked_equal(cloud.grid, 0),
+        np.ma.masked_less(cloud.grid, 2),  # a row that is alone in its cell is a point
         cmap=_SHADES,
         norm=colors.LogNorm(1, max(cloud.grid.max(), 10)),
         extent=cloud.extent,
@@ -40,7 +42,7 @@ def draw(ax: Axes, cloud: Cloud) -> None:
     )
     image.sticky_edges.x.clear()
     image.sticky_edges.y.clear()
-    dots(ax, x, y, 3, 0.6)
+    dots(ax, x, y, 4.5, 0.55)
     ax.autoscale()
     bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.02, 0.0, 0.025, 1.0)))
     bar.set_label("Rows in a cell", fontsize="small")
@@ -72,11 +74,11 @@ def name_rows(ax: Axes, rows: Sequence[tuple[float, float, str]]) -> None:
     x, y, _ = zip(*rows, strict=True)
     ax.scatter(x, y, 55, facecolors="none", edgecolors=canvas.COLOURS[0], zorder=3, gid="worst")
     ax.autoscale_view()
-    size = ax.bbox.size * 72 / ax.figure.dpi  # in points, as the offsets are
+    size = np.array(ax.bbox.size) * 72 / ax.figure.dpi  # in points, as the offsets are
     spots = ax.transLimits.transform(np.column_stack([x, y])) * size
     taken = [(spot[0] - 4, spot[0] + 4, spot[1]) for spot in spots]
     for (*point, place), (across, up) in zip(rows, spots, strict=True):
-        words = canvas.text(place, 30)
+        words = canvas.text(_FILE.sub(r"\1", place), 30)
         side, step = (1 if across < size[0] / 2 else -1), (11 if up < size[1] / 2 else -11)
         start, stop = sorted([across + 9 * side, across + (9 + 5 * len(words)) * side])
         lift = 0

@@ -123,7 +123,7 @@ class Effect:
         for number, ((name, _), curve) in enumerate(zip(fits, curves, strict=True)):
             style, at = canvas.stroke(number), x
             if self.levels is not None:
-                style |= {"linestyle": "", "marker": canvas.MARKERS[number % 7], "mec": "white"}
+                style |= {"linestyle": "", "marker": canvas.marker(number), "mec": "white"}
                 style |= {"markersize": 8 if len(x) <= _MOST_TICKS else 4}
                 at = x + (number - (len(fits) - 1) / 2) * effects.JITTER / len(fits)
             style |= {"label": canvas.text(name), "gid": "fit", "zorder": 3}

@@ -58,16 +58,17 @@ def coefficients(
         rows = np.array([i for i, name in enumerate(names) if name in where], dtype=np.intp)
         own = [where[names[i]] for i in rows]
         up = rows + (number - (len(named) - 1) / 2) * 0.6 / len(named)
-        colour, marker = canvas.stroke(number)["color"], canvas.MARKERS[number % 7]
+        colour, marker = canvas.stroke(number)["color"], canvas.marker(number)
         ax.hlines(up, *ends[own].T, color=colour, linewidth=1.8, gid="intervals")
-        style = {"color": colour, "markersize": 5, "label": canvas.text(label), "gid": "coef"}
-        marks += ax.plot(fit.coef[own], up, marker, **style)
+        marks += ax.plot(
+            fit.coef[own], up, marker, c=colour, ms=5, label=canvas.text(label), gid="coef"
+        )
     canvas.guide(ax, x=0)
     ax.set_yticks(range(len(names)), [canvas.text(name, 30) for name in names], **canvas.LITERAL)
     ax.set_ylim(len(names) - 0.4, -0.6)
     has_intervals = any(np.isfinite(ends).any() for ends in bounds)
     canvas.label(ax, "Coefficient" + f", with {100 * level:g}% interval" * has_intervals, "")
-    ax.locator_params(axis="x", nbins=5)
+    canvas.few_ticks(ax)
     if how:
         canvas.note(ax, how)
     if len(named) > 1 or isinstance(fits, Mapping):
@@ -81,7 +82,7 @@ def cross_validation(fit: Fit, *, ax: Axes | None = None) -> Axes:
     if penalty is None or penalty.path is None:
         raise OptionError('This fit was not cross-validated. Fit with ridge="cv" or lasso="cv".')
     ax, path = canvas.axes(ax), penalty.path
-    chosen, style = getattr(penalty, path.parameter), canvas.stroke(1) | {"linestyle": "-"}
+    chosen, style = getattr(penalty, path.parameter), canvas.stroke(1, linestyle="-")
     lower, upper = path.error - path.error_stderr, path.error + path.error_stderr
     shade: dict[str, Any] = {"color": style["color"], "alpha": 0.2, "linewidth": 0}
     handles = [
@@ -148,7 +149,7 @@ def rolling(fits: Any, *, terms: Any = None, level: float = 0.95, ax: Axes | Non
             rows = rows[np.argsort(times[rows], kind="stable")]
         x, line, lower, upper = _thinned(times[rows], coef[rows, j], *bounds[rows, j].T)
         label = ": ".join(filter(None, [group, names[j] * (len(chosen) > 1 or not group)]))
-        style = canvas.stroke(number) | {"linewidth": 1.4, "label": canvas.text(label)}
+        style = canvas.stroke(number, linewidth=1.4, label=canvas.text(label))
         lines += ax.plot(x, line, **style, gid="coef")
         ax.fill_between(x, lower, upper, color=style["color"], alpha=0.18, linewidth=0)
     subject = f" of {canvas.text(names[chosen[0]], 24)}" if len(chosen) == 1 else ""

@@ -13,10 +13,13 @@ from plumbfit.design.setup import for_new_rows
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError, quoted, suggestion
 from plumbfit.inference import scatter
 from plumbfit.inference.pointwise import Sweep, are_own_rows
+from plumbfit.kernels.doubled import Array
 from plumbfit.results import summary
 from plumbfit.results.fit import Fit
 from plumbfit.sources.base import Role
 from plumbfit.sources.options import read_options
+
+NO_ROWS = "No row can be drawn: each lacks a value or has a level that the fit did not see."
 
 
 def checked(fit: Any) -> Fit:
@@ -88,11 +91,9 @@ def open_rows(
     return Sweep(problem, record.solution, has_leverage(fit), fit._is_squared)
 
 
-@np.errstate(all="ignore")
-def summarise(fit: Fit, sweep: Sweep, summaries: Sequence[scatter.Summary], own: bool) -> None:
-    """If `own`, the rows must be those that the fit was made from."""
-    signature, n_used = scatter.summarise(sweep, summaries), fit._record.n_used
-    if own and not are_own_rows(sweep, signature, n_used):
+def check_own_rows(fit: Fit, sweep: Sweep, signature: Array) -> None:
+    n_used = fit._record.n_used
+    if not are_own_rows(sweep, signature, n_used):
         reason = "the residuals are different"
         if signature[0] != n_used:
             reason = f"it used {n_used:,} rows, and here {signature[0]:,.0f} are usable"
@@ -100,8 +101,13 @@ def summarise(fit: Fit, sweep: Sweep, summaries: Sequence[scatter.Summary], own:
             f"These are not the data of the fit: {reason}. Pass the same data, or fit again. "
             "For other rows, use plot.fitted, plot.effect or plot.residuals."
         )
+
+
+@np.errstate(all="ignore")
+def summarise(fit: Fit, sweep: Sweep, summaries: Sequence[scatter.Summary], own: bool) -> None:
+    """If `own`, the rows must be those that the fit was made from."""
+    signature = scatter.summarise(sweep, summaries)
+    if own:
+        check_own_rows(fit, sweep, signature)
     if not signature[0]:
         raise DataError(NO_ROWS)
-
-
-NO_ROWS = "No row can be drawn: each lacks a value or has a level that the fit did not see."

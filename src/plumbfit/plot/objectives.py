@@ -8,7 +8,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from plumbfit.errors import OptionError, check_choice, listing, quoted
@@ -73,8 +72,8 @@ def convergence(fits: Any, *, of: str = "loss", ax: Axes | None = None) -> Axes:
     histories, ax, lines = _histories(fits), canvas.axes(ax), []
     series = [history.loss if of == "loss" else history.gradient_norm for _, history in histories]
     for number, ((name, history), values) in enumerate(zip(histories, series, strict=True)):
-        marker = canvas.MARKERS[number % 7] if len(history) <= 40 else ""
-        style = canvas.stroke(number) | {"marker": marker, "markersize": 3.5}
+        marker = canvas.marker(number) if len(history) <= 40 else ""
+        style = canvas.stroke(number, marker=marker, markersize=3.5)
         shown = np.where(np.abs(values) < 1e200, values, np.nan)  # beyond, the ticks overflow
         lines += ax.plot(history.step, shown, **style, label=canvas.text(name))
     every = np.concatenate(series)
@@ -130,12 +129,10 @@ def surface(
     histories = [] if paths is None else _histories(paths)
     if any(history.weights.shape[1] != len(names) for _, history in histories):
         raise OptionError("Each path must have the coefficients of the fit. Use the same terms.")
-    landscape = Landscape(
-        inputs.open_rows(fit, data, y, options, surface),
-        [j + fit._first for j in pair],
-        as_loss(fit.loss if loss is None else loss),
-        fit._record.n_used,
-    )
+    loss = as_loss(fit.loss if loss is None else loss)
+    sweep = inputs.open_rows(fit, data, y, options, surface)
+    landscape = Landscape(sweep, [j + fit._first for j in pair], loss, fit._record.n_used)
+    inputs.check_own_rows(fit, sweep, landscape.signature)
     reach = _reach(landscape, centre, [(h.weights[:, pair], h.loss) for _, h in histories])
     steps = np.linspace(-1, 1, 401 if landscape.is_quadratic else 101)
     moves = np.stack(np.meshgrid(steps * reach[0], steps * reach[1]), axis=-1)
@@ -143,10 +140,10 @@ def surface(
 
     lines = []
     for number, (name, history) in enumerate(histories):
-        style = canvas.stroke(number) | {"linewidth": 1.3, "label": canvas.text(name)}
+        style = canvas.stroke(number, linewidth=1.3, label=canvas.text(name))
         path = history.weights[:, pair]
         path = np.where(np.abs(path - centre) < 1e6 * reach, path, np.nan)
-        lines += ax.plot(*path.T, **style, marker=canvas.MARKERS[number % 7], ms=3, gid="path")
+        lines += ax.plot(*path.T, **style, marker=canvas.marker(number), ms=3, gid="path")
     lines += ax.plot(*centre, "*", color="black", mec="white", markersize=13, label="Fit")
     (left, bottom), (right, top) = centre - reach, centre + reach
     ax.set(xlim=(left, right), ylim=(bottom, top))
@@ -160,12 +157,16 @@ def surface(
 
 def _contours(ax: Axes, grid: Array, heights: Array) -> None:
     finite = heights[np.isfinite(heights)]
-    # By quantiles, the rings are about evenly spaced whatever the loss's growth.
-    levels = np.unique(np.quantile(finite, np.linspace(0.1, 0.97, 8) ** 2)) if len(finite) else []
-    if len(levels) < 2:
+    if not len(finite) or finite.min() == finite.max():
         return
+    # By quantiles, the rings are about evenly spaced whatever the loss's growth.
+    levels = np.unique(np.quantile(finite, np.linspace(0.1, 0.97, 8) ** 2))
     rings = ax.contour(
         grid[..., 0], grid[..., 1], heights, levels, colors="#8a97a3", linewidths=0.8, zorder=1
     )
     rings.set_gid("loss")
-    ax.clabel(rings, levels[1::2], fmt=ticker.StrMethodFormatter("{x:.3g}"), fontsize=7)
+    # Enough digits to tell the rings apart. The outer ones would have their numbers cut off.
+    step = np.diff(levels).min(initial=np.abs(levels).max() or 1.0)
+    digits = int(np.clip(np.log10(np.abs(levels).max() / step) + 2, 3, 15))
+    names = {level: f"{float(f'{level:.{digits}g}'):,.{max(digits, 9)}g}" for level in levels}
+    ax.clabel(rings, levels[1:6:2], fmt=names, fontsize=7, colors=canvas.GREY)

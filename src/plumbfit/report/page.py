@@ -68,6 +68,8 @@ def _contents(fit: Fit, more: list[Finding] | None) -> dict[str, Any]:
         "terms": terms,
         "n_unshown": n_unshown,
         "has_levels": bool(getattr(record.design, "factors", ())),
+        "has_dates": bool(getattr(record.design, "date_columns", ())),
+        "explained": wording.explained(fit),
         "table": composed.table,
         "statistics": composed.statistics,
         "n_columns": len(curves.columns_of(fit)),

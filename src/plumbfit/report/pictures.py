@@ -27,7 +27,7 @@ _CHECKS = {
     "residuals": ("Residuals", "A bend means that the model misses a curve."),
     "qq": ("Normal Q-Q", "Normal residuals follow the line."),
     "scale_location": ("Scale and location", "A slope means that the spread is not constant."),
-    "leverage": ("Leverage", "Rows far to the right, and far from 0, move the fit most."),
+    "leverage": ("Leverage", "Rows far right and far from 0 move the fit most."),
 }
 
 
@@ -67,7 +67,7 @@ def of(fit: Fit, sweep: Sweep) -> list[Picture]:
     ) -> None:
         pictures.append(Picture(section, title, caption, _address(draw, height)))
 
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():  # type: ignore[list-item]
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # matplotlib only measures the text
         for name, summary in found.items():
             draw = partial(checks.CHECKS[name].draw, summary, fit, sweep, 3)
@@ -84,6 +84,6 @@ def of(fit: Fit, sweep: Sweep) -> list[Picture]:
             add("checks", *words, lambda ax: plot.convergence(fit, ax=ax), _HEIGHT)
         for effect in effects:
             if effect.is_determined():
-                draw = partial(effect.draw, fits=[("Fit", fit)])
-                add("effects", canvas.text(effect.name, 80), "", draw, _HEIGHT)
+                title = canvas.text(effect.name, 80)
+                add("effects", title, "", partial(effect.draw, fits=[("Fit", fit)]), _HEIGHT)
     return pictures

@@ -32,6 +32,15 @@ def equation(fit: Fit) -> tuple[list[tuple[str, str]], int]:
     return [(first.removeprefix("+").strip().replace("− ", "−"), name), *rest], more
 
 
+def explained(fit: Fit) -> str:
+    """R² as a share, where it is one of the variance. Rounding never makes it all."""
+    design = fit._record.design
+    has_offset = isinstance(design, FormulaDesign) and design.formula.offsets
+    if not design.intercept or has_offset or not fit.df_resid > 0 or not fit.r2 >= 0:
+        return ""
+    return "all" if fit.r2 == 1 else "over 99.9%" if fit.r2 > 0.999 else f"{fit.r2:.1%}"
+
+
 def _loss(fit: Fit) -> str:
     settings = fit._record.settings
     if settings.loss == "own":
