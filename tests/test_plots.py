@@ -194,6 +194,12 @@ def test_many_rows_become_a_density_that_keeps_the_extreme_ones(source, tmp_path
     assert_allclose([values[:300], values[-300:]], [ordered[:300], ordered[-300:]])
 
 
+def test_an_exact_fit_shows_no_pattern_in_its_rounding():
+    x = np.linspace(20, 30, 50)
+    ax = plot.residuals(plumbfit.fit(x, x / 3 + 0.1), x, x / 3 + 0.1, ax=blank())
+    assert not points(ax)[1].any() and names(ax) == []
+
+
 def test_the_trend_follows_a_bend():
     x = np.linspace(-1, 1, 400)
     ax = plot.residuals(plumbfit.fit(x, x + x * x), x, x + x * x, ax=blank())

@@ -19,6 +19,8 @@ from plumbfit.solvers.solution import Solution
 from plumbfit.solvers.working import Coordinates, Rows
 from plumbfit.sources.base import Batch, Role
 
+_ROUNDING = 1e-13  # relative to the largest terms of a residual
+
 
 class Sweep:
     """Passes over the usable rows. Unlike `Passes`, it also serves a fit that has no factor."""
@@ -31,6 +33,10 @@ class Sweep:
         df = solution.extent.n_rows - solution.rank
         self.standardizes = bool(has_leverage and is_squared and df and solution.residual_norm)
         self.sigma = solution.residual_norm / math.sqrt(df) if self.standardizes else math.nan
+        # What an exact fit leaves is rounding, and its pattern would mean nothing.
+        sizes = np.maximum(np.abs(solution.extent.minimum), np.abs(solution.extent.maximum))
+        terms = np.nansum(np.abs(solution.residual.coef.hi[1:]) * sizes[1:])
+        self._rounding = 0.0 if solution.residual_norm else _ROUNDING * terms
 
     def map(self, work: Callable[[Values], Result]) -> Iterator[Result]:
         line, at = self.solution.residual, self.coordinates
@@ -38,6 +44,8 @@ class Sweep:
         def on_batch(batch: Batch) -> Result:
             block = self.problem.block(batch, line.exact or (at is not None and at.whitens))
             residual = line(block)
+            if self._rounding:
+                residual[np.abs(residual) <= self._rounding] = 0.0
             usable = block.usable(residual[None])
             if usable.all():
                 return work(Values(self, batch, slice(None), block, residual))

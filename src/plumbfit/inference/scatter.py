@@ -124,7 +124,7 @@ class Cloud(Summary):
         super().__init__(view)
         self.n_rows, self.kept = 0, NO_ROWS
         self._low, self._high = np.full(2, np.inf), np.full(2, -np.inf)
-        columns = int(np.clip(math.sqrt(n_rows) / 2, 60, 160))
+        columns = int(np.clip(math.sqrt(n_rows) / 2, 90, 160))
         self.grid = np.zeros((columns * 7 // 10, columns))
         self._sums = np.zeros((2, columns))  # of x and y, in each column of the grid
         self._lone = np.empty((3, 0))  # the cell, x and y

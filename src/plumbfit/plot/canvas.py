@@ -56,7 +56,7 @@ def note(ax: Axes, words: str) -> None:
 
 def legend(ax: Axes, handles: Sequence[Any], place: Any = "best", **more: Any) -> None:
     # matplotlib would skip a label that starts with an underscore, so they are set afterwards.
-    style = {"fontsize": "small", "edgecolor": "none", "handlelength": 3} | more
+    style = {"fontsize": "small", "edgecolor": "#cccccc", "handlelength": 3} | more
     box = ax.legend(handles, ["-"] * len(handles), loc=place, **style)
     for words, handle in zip(box.get_texts(), handles, strict=True):
         words.set(text=handle.get_label(), **LITERAL)

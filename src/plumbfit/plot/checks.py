@@ -67,7 +67,8 @@ def _draw_leverage(cloud: Cloud, fit: Fit, sweep: Sweep, worst: int, ax: Axes) -
     ax.autoscale_view()
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     canvas.few_ticks(ax)
-    h, shown = np.linspace(0, min(ax.get_xlim()[1], 1), 201)[1:], []
+    h = np.linspace(0, min(ax.get_xlim()[1], 1), 201)[1:]
+    shown: list[Any] = []
     for number, distance in enumerate((0.5, 1.0) if sweep.standardizes else (), start=1):
         reach = cooks_contour(h, distance, fit.rank)
         if reach[-1] < np.abs(ax.get_ylim()).max():
@@ -78,7 +79,8 @@ def _draw_leverage(cloud: Cloud, fit: Fit, sweep: Sweep, worst: int, ax: Axes) -
             )
             shown += ax.plot(np.r_[h, np.nan, h], np.r_[reach, np.nan, -reach], **style)
     if shown:  # above the axes, since the rows that matter are in the corners
-        tight = {"borderaxespad": 0, "handlelength": 2, "columnspacing": 1, "handletextpad": 0.4}
+        tight: dict[str, Any] = {"frameon": False}
+        tight |= {"borderaxespad": 0, "handlelength": 2, "columnspacing": 1, "handletextpad": 0.4}
         canvas.legend(ax, shown, "lower right", bbox_to_anchor=(1, 1), ncols=2, **tight)
 
 

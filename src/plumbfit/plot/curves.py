@@ -32,7 +32,7 @@ from plumbfit.results.intervals import COLUMNS
 from plumbfit.sources.base import Categories
 
 _STEPS = 801
-_MOST_TICKS = 30
+_MOST_TICKS = 20
 _BANDS = {"mean": ("mean_lower", "mean_upper", 0.25), "new": ("lower", "upper", 0.1)}
 _CHOICES = {"none": (), "mean": ("mean",), "new": ("new",), "both": ("mean", "new")}
 

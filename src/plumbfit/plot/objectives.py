@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from plumbfit.errors import OptionError, check_choice, listing, quoted
+from plumbfit.errors import DataError, OptionError, check_choice, listing, quoted
 from plumbfit.inference.landscape import MOST_ROWS, Landscape
 from plumbfit.kernels.doubled import Array
 from plumbfit.losses import BUILT_IN, Absolute, Huber, Power, Squared, as_loss
@@ -133,6 +133,8 @@ def surface(
     sweep = inputs.open_rows(fit, data, y, options, surface)
     landscape = Landscape(sweep, [j + fit._first for j in pair], loss, fit._record.n_used)
     inputs.check_own_rows(fit, sweep, landscape.signature)
+    if not math.isfinite(landscape.height) or not landscape.reach.all():
+        raise DataError("The loss is too large to draw. Express the data in larger units.")
     reach = _reach(landscape, centre, [(h.weights[:, pair], h.loss) for _, h in histories])
     steps = np.linspace(-1, 1, 401 if landscape.is_quadratic else 101)
     moves = np.stack(np.meshgrid(steps * reach[0], steps * reach[1]), axis=-1)
@@ -169,4 +171,4 @@ def _contours(ax: Axes, grid: Array, heights: Array) -> None:
     step = np.diff(levels).min(initial=np.abs(levels).max() or 1.0)
     digits = int(np.clip(np.log10(np.abs(levels).max() / step) + 2, 3, 15))
     names = {level: f"{float(f'{level:.{digits}g}'):,.{max(digits, 9)}g}" for level in levels}
-    ax.clabel(rings, levels[1:6:2], fmt=names, fontsize=7, colors=canvas.GREY)
+    ax.clabel(rings, levels[2:6:3], fmt=names, fontsize=7, colors=canvas.GREY)
