@@ -42,11 +42,11 @@ def command(
     **rest: Any,
 ) -> None:
     """Test a model's assumptions and say what to do."""
-    from plumbfit.sources.files.file import File
+    from plumbfit.sources.tables import reopenable
 
     check_choice("--fail-on", fail_on, tuple(_FAILING))
     keywords, reading = model.keywords(rest), options.reading(rest)
-    file = File(data)  # standard input can be read only once
+    file = reopenable(options.data(data))
     with output.progress_bar():
         fit = plumbfit.fit(formula, file, **keywords, **reading)
         found = fit.diagnose(file, **reading)

@@ -12,6 +12,7 @@ Examples:
   plumbfit fit houses.csv "price ~ area + town"
   plumbfit fit houses.xlsx "log(price) ~ ns(area, df=4) + town" --save model.json
   plumbfit fit wages.csv "wage ~ age" --loss quantile --tau 0.9
+  plumbfit fit "trips/*.parquet" "fare ~ distance + zone"
   cat runs.tsv | plumbfit fit - "time ~ . - id" --cluster machine --json
 """
 _IN_JSON = (
@@ -36,9 +37,11 @@ def command(
     from plumbfit.inference.distributions import check_level
 
     check_level(level)
-    options.refuse_overwriting(save, data)
+    options.refuse_overwriting(save, *data)
     with output.progress_bar():
-        fit = plumbfit.fit(formula, data, **model.keywords(rest), **options.reading(rest))
+        fit = plumbfit.fit(
+            formula, options.data(data), **model.keywords(rest), **options.reading(rest)
+        )
     if save is not None:
         fit.save(save)
     if json:

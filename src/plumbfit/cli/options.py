@@ -12,11 +12,11 @@ from typer import Argument, Option
 from plumbfit.errors import OptionError, printable
 
 Data = Annotated[
-    str,
+    list[str],
     Argument(
-        metavar="DATA",
+        metavar="DATA...",
         help="CSV or other text (also gzipped), Parquet, Arrow, JSON Lines or xlsx; "
-        "- is standard input.",
+        "several such files, a folder or a glob; - is standard input.",
     ),
 ]
 Formula = Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ a + log(b) + group".')]
@@ -83,7 +83,27 @@ def reading(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
+def data(paths: list[str]) -> str | list[str]:
+    """The library's argument for the paths on a command line."""
+    from plumbfit.sources.files.listing import natural
+
+    if len(paths) == 1:
+        return paths[0]
+    if "-" in paths:
+        raise OptionError("Standard input cannot be read along with files. Pass one or the other.")
+    # A shell puts part-10 before part-2, which would upset rows that are in time order.
+    return sorted(paths, key=natural) if paths == sorted(paths) else paths
+
+
 def refuse_overwriting(output: str | None, *inputs: str) -> None:
+    from plumbfit.sources.files.listing import would_read
+
+    for path in inputs if output and output != "-" else ():
+        if would_read(path, output or ""):
+            raise OptionError(
+                f"{printable(output)} would be read as part of {printable(path)}. "
+                "Write to another folder."
+            )
     if output is None or not os.path.isfile(target := os.path.expanduser(output)):
         return
     for path in inputs:

@@ -52,13 +52,18 @@ def command(
 
     if not intervals and (weights is not None or level != 0.95):
         raise plumbfit.OptionError("--level and --weights go with --intervals.")
-    options.refuse_overwriting(out, data, model)
+    options.refuse_overwriting(out, *data, model)
     reading = options.reading(rest)
     fit = plumbfit.load(model)
     to_terminal = out in (None, "-") and sys.stdout.isatty()
     with contextlib.nullcontext() if to_terminal else output.progress_bar():
         notes = score_file(
-            fit, data, None if out == "-" else out, reading, level if intervals else None, weights
+            fit,
+            options.data(data),
+            None if out == "-" else out,
+            reading,
+            level if intervals else None,
+            weights,
         )
     for note in notes:
         print(note, file=sys.stderr)

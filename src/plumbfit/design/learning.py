@@ -59,20 +59,22 @@ def _run(
     weights: tuple[Hashable, ...],
     counts: Hashable,
 ) -> dict[ast.Call, list[Any]]:
-    def work(batch: Batch) -> list[tuple[ast.Call, Any]]:
+    def work(batch: Batch) -> list[tuple[int, Any]]:
         complete, found = complete_rows(batch, weights), []
-        for node, summarise in steps.items():
+        # By number, since a node that comes back from another process is a copy.
+        for number, (node, summarise) in enumerate(steps.items()):
             x = Evaluator(calls, batch.columns).plain(node.args[0])
             rows = complete & np.isfinite(x)  # the fit's own pass says what is wrong with the rest
             if rows.any():
                 repeats = None if counts is None else batch.columns[counts][rows].astype(np.float64)
-                found.append((node, summarise(x[rows], repeats)))
+                found.append((number, summarise(x[rows], repeats)))
         return found
 
     found = source.reduce(work, operator.iadd, len(steps) + 2, copies=True)
     results: dict[ast.Call, list[Any]] = {node: [] for node in steps}
-    for node, summary in found:
-        results[node].append(summary)
+    nodes = list(steps)
+    for number, summary in found:
+        results[nodes[number]].append(summary)
     for node, summaries in results.items():
         if not summaries:
             raise DataError(
@@ -84,22 +86,27 @@ def _run(
 
 def _try_out(calls: Calls, node: ast.Call, source: Source) -> int:
     """The column count of one of the user's functions, or 0 if it gives a plain column."""
-    for batch in source.batches(8, copies=True):
-        if not len(batch.rows):
-            continue
-        whole = Evaluator(calls, batch.columns).own(node)
-        rows = np.flatnonzero(np.isfinite(whole).reshape(len(whole), -1).all(axis=1))
-        if not len(rows):
-            continue
-        # Rows reach the function in batches, and one at a time in predictions.
-        for row in (rows[0], rows[len(rows) // 2], rows[-1]):
-            alone = {key: column[row : row + 1] for key, column in batch.columns.items()}
-            value, size = Evaluator(calls, alone).own(node)[0], np.abs(whole[rows]).max(axis=0)
-            if value.shape != size.shape or not (abs(value - whole[row]) <= 1e-6 * size).all():
-                raise DataError(
-                    f"{calls.label(node)} gives {batch.place(row)} another value when that row "
-                    "is passed alone. A function must treat each row by itself: compute what "
-                    "depends on other rows beforehand, or use center(...) or scale(...)."
-                )
-        return whole.shape[1] if whole.ndim == 2 else 0
-    return 0
+
+    def step(width: int | None, batch: Batch) -> int | None:
+        return _width(calls, node, batch) if width is None and len(batch.rows) else width
+
+    return source.walk(step, None, 8, until=lambda width: width is not None) or 0
+
+
+def _width(calls: Calls, node: ast.Call, batch: Batch) -> int | None:
+    """None if the function has no finite value in this batch."""
+    whole = Evaluator(calls, batch.columns).own(node)
+    rows = np.flatnonzero(np.isfinite(whole).reshape(len(whole), -1).all(axis=1))
+    if not len(rows):
+        return None
+    # Rows reach the function in batches, and one at a time in predictions.
+    for row in (rows[0], rows[len(rows) // 2], rows[-1]):
+        alone = {key: column[row : row + 1] for key, column in batch.columns.items()}
+        value, size = Evaluator(calls, alone).own(node)[0], np.abs(whole[rows]).max(axis=0)
+        if value.shape != size.shape or not (abs(value - whole[row]) <= 1e-6 * size).all():
+            raise DataError(
+                f"{calls.label(node)} gives {batch.place(row)} another value when that row "
+                "is passed alone. A function must treat each row by itself: compute what "
+                "depends on other rows beforehand, or use center(...) or scale(...)."
+            )
+    return whole.shape[1] if whole.ndim == 2 else 0

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from plumbfit.design.layout import MAX_COLUMNS
 from plumbfit.errors import DataError, quoted, suggestion
 from plumbfit.kernels.block import MISSING
 from plumbfit.kernels.doubled import Indices
@@ -15,6 +16,8 @@ from plumbfit.sources.text import canonical
 
 UNSEEN = -3
 
+Ranks = dict[Hashable, int | None]  # levels, with their places if the user has ordered them
+
 _FEWEST_IDS = 20
 _ID_SHARE = 0.9
 
@@ -22,19 +25,38 @@ _ID_SHARE = 0.9
 def refuse_id(name: str, column: Categories) -> None:
     if len(column.labels) < max(_FEWEST_IDS, _ID_SHARE * np.count_nonzero(column.codes >= 0)):
         return
-    n_levels, n_rows = len(column.in_use()), np.count_nonzero(column.codes >= 0)
-    if n_levels >= max(_FEWEST_IDS, _ID_SHARE * n_rows):
+    used = [column.labels[code] for code in column.in_use()]
+    refuse_id_levels(name, used, int(np.count_nonzero(column.codes >= 0)))
+
+
+def refuse_id_levels(name: str, levels: Collection[Hashable], n_rows: int) -> None:
+    if len(levels) >= max(_FEWEST_IDS, _ID_SHARE * n_rows):
         raise DataError(
-            f"{name} has {n_levels:,} different values in its first {n_rows:,} rows, such as "
-            f"{quoted(column.labels[int(column.codes.max())])}. As a factor it would fit "
+            f"{name} has {len(levels):,} different values in its first {n_rows:,} rows, such as "
+            f"{quoted(list(levels)[-1])}. As a factor it would fit "
             "each row by itself. If it is an id, leave it out, as in y ~ . - id."
         )
 
 
-def in_order(found: dict[Hashable, int | None]) -> list[Hashable]:
-    """Levels by the user's own rank where they have one, else sorted."""
+def united(name: str, first: Ranks, second: Ranks) -> Ranks:
+    """The levels of two parts of the data. A level that they rank differently has no rank."""
+    if all(type(level) is float for level in second):  # 2.0 names the level, whichever came first
+        first, second = second, first
+    found = dict(first)
+    for level, rank in second.items():
+        found[level] = rank if found.get(level, rank) == rank else None
+    if len(found) > MAX_COLUMNS:
+        raise DataError(
+            f"{name} has over {MAX_COLUMNS:,} levels, which is more columns than a formula can "
+            "have. Leave it out if it is an id, or merge its rare levels."
+        )
+    return found
+
+
+def in_order(found: Ranks) -> list[Hashable]:
+    """Levels by the user's own rank where each has one of its own, else sorted."""
     levels: list[Any] = list(found)
-    if None not in found.values():
+    if len({*found.values()} - {None}) == len(found):
         return sorted(levels, key=lambda level: found[level] or 0)
     kinds = set(map(type, levels))
     if kinds == {int, float}:

@@ -11,13 +11,13 @@ import numpy as np
 
 from plumbfit.design.base import Design, MatrixDesign
 from plumbfit.design.formula_design import FormulaDesign, Seen
-from plumbfit.design.levels import in_order
+from plumbfit.design.levels import in_order, refuse_id_levels, united
 from plumbfit.design.screening import NOTHING, Dropped, screen
 from plumbfit.errors import DataError, count, listing
 from plumbfit.kernels.block import Block, Combination, Precision
 from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.kernels.moments import Moments, Recipe, moments
-from plumbfit.sources.base import Batch, Role, Source
+from plumbfit.sources.base import Batch, RemoteSource, Role, Source
 
 Result = TypeVar("Result")
 
@@ -41,7 +41,7 @@ class Survey:
         }
         return Survey(
             self.dropped.merge(other.dropped),
-            {name: found | other.seen[name] for name, found in self.seen.items()},
+            {name: united(name, found, other.seen[name]) for name, found in self.seen.items()},
             ranges,
             None if self.counted is None else self.counted + other.counted,  # type: ignore[operator]
         )
@@ -131,11 +131,18 @@ class Problem:
             found, skipped = moments(self.block(batch, exact), recipe)
             return found, self.inspect(batch, skipped)
 
-        total, survey = self.reduce(work, lambda a, b: (a[0].merge(b[0]), a[1].merge(b[1])))
+        def merge(a: tuple[Moments, Survey], b: tuple[Moments, Survey]) -> tuple[Moments, Survey]:
+            survey = a[1].merge(b[1])  # refuses too many levels before their moments are built
+            return a[0].merge(b[0]), survey
+
+        total, survey = self.reduce(work, merge)
         self._accept(total.n_rows, survey)
         if not self.design.is_open:
             return total
         assert isinstance(self.design, FormulaDesign)
+        if isinstance(self.source, RemoteSource):  # one partition may be too small to judge by
+            for name, found in survey.seen.items():
+                refuse_id_levels(name, found, total.n_rows)
         self.design = self.design.with_levels(
             {name: in_order(found) for name, found in survey.seen.items()}
         )

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +15,9 @@ from plumbfit.design.formula_design import FormulaDesign, wanted_columns
 from plumbfit.design.learning import learn
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError, count
 from plumbfit.sources import arrays
-from plumbfit.sources.base import MemorySource, Role, Source, Want
-from plumbfit.sources.columns import library_of, read_column
-from plumbfit.sources.frames import check_aligned, check_length, is_frame, locator
+from plumbfit.sources.base import CLUSTERS, MemorySource, Role, Source, Want
+from plumbfit.sources.columns import library_of
+from plumbfit.sources.frames import check_aligned, check_length, is_dask, is_frame, locator
 from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.tables import is_file, open_table
 
@@ -31,39 +30,36 @@ class Setup:
     index: Any  # if pandas came in
 
 
-_LABELS = (Role.CLUSTER, Role.SECOND_CLUSTER)
-
-
-def _read_side(role: Role, values: Any, n_rows: int | None = None) -> Any:
-    if role in _LABELS:
-        return read_column(values, role.value, as_labels=True)
-    if role is Role.SIGMA and isinstance(values, numbers.Real):  # one value for all rows
-        return float(values) if n_rows is None else np.broadcast_to(float(values), n_rows)
-    return arrays.read_vector(values, role._value_)
-
-
-def _read_sides(sides: Mapping[Role, Any]) -> dict[Hashable, Any]:
+def _read_sides(sides: Mapping[Role, Any], is_remote: bool) -> dict[Hashable, Any]:
     return {
-        role: _read_side(role, values)
+        role: values if is_remote else arrays.read_side(role, values)
         for role, values in sides.items()
         if not isinstance(values, str)
     }
 
 
 def _matrix_source(
-    parts: dict[Hashable, Any], n_rows: int, X: Any, sides: Mapping[Role, Any]
-) -> tuple[MemorySource, Any]:
-    given = {"X": X}
+    X: Any, sides: Mapping[Role, Any], fitted: MatrixDesign | None = None
+) -> tuple[Source, Sequence[Hashable] | None, int, Any]:
+    """With the names and the count of X's columns, and its pandas index."""
     for role, values in sides.items():
         if isinstance(values, str):
             raise ArgumentTypeError(
                 f"{role.value} can name a column only with a formula. With X, pass its values."
             )
+    wanted, width = (None, 1) if fitted is None else (fitted.columns, fitted.width - 2)
+    if type(X) is not np.ndarray and is_dask(X):
+        from plumbfit.sources.dask.inputs import matrix_source
+
+        return *matrix_source(X, sides, wanted), None
+    parts, names, n_rows = arrays.read_matrix(X, wanted, width)
+    given, n_columns = {"X": X}, arrays.n_columns(parts)
+    for role, values in sides.items():
         given[what := role._value_] = values
-        parts[role] = column = _read_side(role, values, n_rows)
+        parts[role] = column = arrays.read_side(role, values, n_rows)
         check_length(len(column), what, n_rows, "X")
     index = check_aligned(given)
-    return MemorySource(parts, n_rows, locator(index)), index
+    return MemorySource(parts, n_rows, locator(index)), names, n_columns, index
 
 
 def _refuse_second_intercept(names: Collection[Hashable], intercept: bool) -> None:
@@ -75,14 +71,12 @@ def _refuse_second_intercept(names: Collection[Hashable], intercept: bool) -> No
 
 
 def for_arrays(X: Any, y: Any, sides: Mapping[Role, Any], intercept: bool) -> Setup:
-    parts, names, n_rows = arrays.read_matrix(X)
-    n_columns = arrays.n_columns(parts)
-    source, index = _matrix_source(parts, n_rows, X, {Role.Y: y, **sides})
+    source, names, n_columns, index = _matrix_source(X, {Role.Y: y, **sides})
     if not n_columns and not intercept:
         raise DataError("X has no columns and there is no intercept, so there is nothing to fit.")
     if names is not None:
         _refuse_second_intercept(names, intercept)
-    name = getattr(y, "name", None)
+    name = None if hasattr(y, "chunks") else getattr(y, "name", None)  # a Dask array's is a hash
     design = MatrixDesign(n_columns, names, name if name and type(name) is str else "y", intercept)
     return Setup(source, design, {role: role for role in sides}, index)
 
@@ -93,9 +87,9 @@ def _select(
     keys = {role: values if isinstance(values, str) else role for role, values in sides.items()}
     for role, key in keys.items():
         if isinstance(key, str):
-            wants[key] = wants.get(key, Want.LABELS) if role in _LABELS else Want.NUMBERS
+            wants[key] = wants.get(key, Want.LABELS) if role in CLUSTERS else Want.NUMBERS
     check_aligned({role.value: values for role, values in sides.items()}, table.index, "data")
-    return table.select(wants, _read_sides(sides)), keys  # type: ignore[return-value]
+    return table.select(wants, _read_sides(sides, table.is_remote)), keys  # type: ignore[return-value]
 
 
 def for_formula(
@@ -125,7 +119,7 @@ def for_formula(
         table.find(name)
     wants = wanted_columns([formula.response, *formula.variables.values(), *formula.offsets])
     source, keys = _select(table, wants, sides)
-    weighing = tuple(key for role, key in keys.items() if role not in _LABELS)
+    weighing = tuple(key for role, key in keys.items() if role not in CLUSTERS)
     learn(calls, source, weighing, keys.get(Role.FREQUENCY))
     design = FormulaDesign(
         formula, calls, [key for key in source.factors if key in wants], intercept
@@ -144,7 +138,7 @@ def for_new_rows(
             raise ArgumentTypeError("A formula finds its response in the data. Leave out y.")
         wants = design.wants(response=Role.Y in sides)
         is_bare = library_of(data) in ("", "numpy") and not is_frame(data) and not is_file(data)
-        if len(wants) == 1 and is_bare and not _is_records(data):
+        if len(wants) == 1 and is_bare and not _is_records(data) and not is_dask(data):
             data = dict.fromkeys(wants, data)
         table = open_table(data, options, wants)
         source, keys = _select(table, wants, others)
@@ -160,13 +154,12 @@ def for_new_rows(
         batches = list(open_table(data, options, wants).select(wants, {}).batches())
         data = {name: arrays.joined([batch.columns[name] for batch in batches]) for name in wants}
     expected = design.width - 2
-    parts, _, n_rows = arrays.read_matrix(data, design.columns, expected)
-    if arrays.n_columns(parts) != expected:
+    source, _, n_columns, index = _matrix_source(data, sides, design)
+    if n_columns != expected:
         raise DataError(
             f"The fit has {count(expected, 'column')} in X, but these rows have "
-            f"{arrays.n_columns(parts)}. Give the same columns, in the same order."
+            f"{n_columns}. Give the same columns, in the same order."
         )
-    source, index = _matrix_source(parts, n_rows, data, sides)
     return Setup(source, design, {role: role for role in others}, index)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,40 +12,56 @@ from plumbfit.errors import DataError
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.solvers.working import Passes, Rows
-from plumbfit.sources.base import Categories, Role, describe
+from plumbfit.sources.base import CLUSTERS, Categories, Role, describe
 from plumbfit.sources.columns import factorise
 
 
 class _Totals:
     """The summed scores of one column's clusters. Each batch may have labels of its own."""
 
-    def __init__(self, rank: int) -> None:
-        self.sums: Array = np.zeros((0, rank))
-        self.sizes: Indices = np.zeros(0, dtype=np.intp)
-        self._labels: Sequence[Hashable] | None = None
-        self._numbers: dict[Hashable, int] = {}
+    def __init__(self, labels: Sequence[Hashable], sums: Array, sizes: Indices) -> None:
+        self.labels, self.sums, self.sizes = labels, sums, sizes
+        self._numbers: dict[Hashable, int] | None = None  # once these labels are its own
 
-    def add(self, labels: Sequence[Hashable], sums: Array, sizes: Indices) -> Indices:
-        """Gives the number that each label has among all clusters."""
-        if self._labels is None:
-            self._labels, self.sums, self.sizes = labels, sums, sizes
-        elif labels is self._labels and not self._numbers:
-            self.sums += sums
-            self.sizes += sizes
-        else:
-            known = self._numbers = self._numbers or {
-                label: i for i, label in enumerate(self._labels)
-            }
-            numbers = np.array([known.setdefault(label, len(known)) for label in labels], np.intp)
-            more = len(known) - len(self.sizes)
-            self.sums, self.sizes = (
-                np.pad(self.sums, [(0, more), (0, 0)]),
-                np.pad(self.sizes, (0, more)),
-            )
-            self.sums[numbers] += sums
-            self.sizes[numbers] += sizes
-            return numbers
-        return np.arange(len(labels))
+    def add(self, other: _Totals) -> Indices:
+        """Gives the number that each of the other's labels has here."""
+        if other.labels is self.labels:
+            self.sums += other.sums
+            self.sizes += other.sizes
+            return np.arange(len(self.labels))
+        known = self._numbers = self._numbers or {label: i for i, label in enumerate(self.labels)}
+        numbers = np.array([known.setdefault(label, len(known)) for label in other.labels], np.intp)
+        if more := len(known) - len(self.sizes):
+            self.labels = list(known)
+            self.sums = np.pad(self.sums, [(0, more), (0, 0)])
+            self.sizes = np.pad(self.sizes, (0, more))
+        self.sums[numbers] += other.sums
+        self.sizes[numbers] += other.sizes
+        return numbers
+
+
+@dataclass(slots=True)
+class _Scores:
+    """The totals by each column and, for two, by each pair of their labels."""
+
+    totals: list[_Totals]
+    pairs: list[tuple[Indices, Array]]  # runs of distinct keys, with their sums
+
+    def merge(self, other: _Scores) -> _Scores:
+        numbers = [own.add(theirs) for own, theirs in zip(self.totals, other.totals, strict=True)]
+        for keys, sums in other.pairs:
+            self.pairs.append((numbers[0][keys >> 32] << 32 | numbers[1][keys % 2**32], sums))
+        # Pooling only once the runs have doubled keeps both the memory and the sorting small.
+        if self.pairs and sum(len(keys) for keys, _ in self.pairs) >= 2 * len(self.pairs[0][0]):
+            self.pairs = [self.pooled()]
+        return self
+
+    def pooled(self) -> tuple[Indices, Array]:
+        distinct = np.unique(np.concatenate([keys for keys, _ in self.pairs]))
+        total = np.zeros((len(distinct), self.pairs[0][1].shape[1]))
+        for keys, sums in self.pairs:
+            total[np.searchsorted(distinct, keys)] += sums
+        return distinct, total
 
 
 def _labels_of(passes: Passes, rows: Rows, role: Role) -> Categories:
@@ -69,31 +85,24 @@ def cluster_meat(
     passes: Passes, line: Combination, slope: Callable[[Array], Array]
 ) -> tuple[Array, list[int]]:
     """In working coordinates, with the number of clusters by each column."""
-    roles = [role for role in (Role.CLUSTER, Role.SECOND_CLUSTER) if role in passes.problem.keys]
+    roles = [role for role in CLUSTERS if role in passes.problem.keys]
 
-    def work(rows: Rows, residuals: Array) -> tuple[list[Any], Any]:
+    def work(rows: Rows, residuals: Array) -> _Scores:
         scores = rows.weighted(slope(residuals))
         columns = [_labels_of(passes, rows, role) for role in roles]
         own = [
-            (c.labels, rows.group_totals(c.codes, len(c.labels), scores), c.counts())
+            _Totals(c.labels, rows.group_totals(c.codes, len(c.labels), scores), c.counts())
             for c in columns
         ]
         if len(columns) == 1:
-            return own, None
-        width = max(1, len(columns[1].labels))
-        pairs, codes = np.unique(
-            columns[0].codes.astype(np.intp) * width + columns[1].codes, return_inverse=True
+            return _Scores(own, [])
+        keys, codes = np.unique(
+            columns[0].codes.astype(np.intp) << 32 | columns[1].codes, return_inverse=True
         )
-        return own, (*np.divmod(pairs, width), rows.group_totals(codes, len(pairs), scores))
+        return _Scores(own, [(keys, rows.group_totals(codes, len(keys), scores))])
 
-    totals = [_Totals(passes.coordinates.rank) for _ in roles]
-    keys, parts = [], []
-    for own, both in passes.map(line, work):
-        numbers = [total.add(*found) for total, found in zip(totals, own, strict=True)]
-        if both is not None:
-            keys.append(numbers[0][both[0]] << 32 | numbers[1][both[1]])
-            parts.append(both[2])
-
+    found = passes.reduce(line, work, _Scores.merge)
+    totals = found.totals
     counts = [int(np.count_nonzero(total.sizes)) for total in totals]
     if min(counts) < 2:
         raise DataError(
@@ -101,10 +110,7 @@ def cluster_meat(
             'rows in one cluster. Clustered errors need at least two; otherwise use cov="HC3".'
         )
     meat = sum(_squares(total.sums, n) for total, n in zip(totals, counts, strict=True))
-    if keys:
-        pairs = np.unique(np.concatenate(keys))
-        sums = np.zeros((len(pairs), passes.coordinates.rank))
-        for key, part in zip(keys, parts, strict=True):
-            sums[np.searchsorted(pairs, key)] += part
-        meat = meat - _squares(sums, len(pairs))
+    if found.pairs:
+        keys, sums = found.pooled()
+        meat = meat - _squares(sums, len(keys))
     return np.asarray(meat), counts

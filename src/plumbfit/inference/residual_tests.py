@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ from plumbfit.inference.distributions import Test
 from plumbfit.inference.sandwich import FULL_LEVERAGE, leverages
 from plumbfit.kernels.doubled import Array
 from plumbfit.solvers.solution import Solution
-from plumbfit.solvers.working import Passes, Rows
+from plumbfit.solvers.working import MOST_HELD, Passes, Rows
+from plumbfit.sources.base import RemoteSource
 
 ROW_COLUMNS = (
     "fitted",
@@ -40,12 +40,20 @@ class Suspect:
 
 @dataclass(slots=True)
 class _Part:
-    """What one batch adds."""
+    """What a stretch of rows adds."""
 
-    table: Array
+    tables: list[Array]
     sums: dict[str, Any]
     ends: tuple[float, float] | None  # its first and last residual
     suspects: list[Suspect]
+
+    def merge(self, later: _Part) -> _Part:
+        sums = {name: value + later.sums[name] for name, value in self.sums.items()}
+        ends = self.ends or later.ends
+        if self.ends and later.ends:
+            sums["steps"] += (later.ends[0] - self.ends[1]) ** 2
+            ends = self.ends[0], later.ends[1]
+        return _Part(self.tables + later.tables, sums, ends, self.suspects + later.suspects)
 
 
 def _total(rows: Rows, *factors: Array) -> float:
@@ -69,17 +77,22 @@ class Inspection:
         self._spread = solution.explained_norm / math.sqrt(solution.extent.total_weight) or 1.0
         n_input = passes.problem.source.n_rows
         self._table = None if n_input is None else np.empty((len(ROW_COLUMNS), n_input))
+        is_remote = isinstance(passes.problem.source, RemoteSource)
+        # Otherwise the table of rows takes a pass of its own, if it is ever asked for.
+        self.has_table = n_input is not None or (not is_remote and passes.n_rows <= MOST_HELD)
+        found = self._pass(keep=self.has_table)
+        self.sums, self.suspects = found.sums, found.suspects
+        if self._table is None and self.has_table:
+            self._table = np.hstack(found.tables)
 
-        parts = list(passes.map(solution.residual, self._work))
-        self.table = np.hstack([p.table for p in parts]) if self._table is None else self._table
-        self.sums: dict[str, Any] = {
-            name: sum(part.sums[name] for part in parts) for name in parts[0].sums
-        }
-        ends = [part.ends for part in parts if part.ends]
-        self.sums["steps"] += sum((b[0] - a[1]) ** 2 for a, b in pairwise(ends))
-        self.suspects = [suspect for part in parts for suspect in part.suspects]
+    def table(self) -> Array:
+        """One row for each of `ROW_COLUMNS`."""
+        return np.hstack(self._pass(keep=True).tables) if self._table is None else self._table
 
-    def _work(self, rows: Rows, r: Array) -> _Part:
+    def _pass(self, keep: bool) -> _Part:
+        return self._passes.reduce(self._solution.residual, partial(self._work, keep), _Part.merge)
+
+    def _work(self, keep: bool, rows: Rows, r: Array) -> _Part:
         batch = rows.batch
         assert batch is not None
         if self._table is None:
@@ -111,7 +124,7 @@ class Inspection:
             "largest": 0.0 if self._sigma else np.abs(r).max(initial=0),
         }
         ends = (u[0], u[-1]) if len(u) else None
-        return _Part(out, sums, ends, self._suspects(rows, table, squares))
+        return _Part([out] if keep else [], sums, ends, self._suspects(rows, table, squares))
 
     def _fill_influence(self, table: Array, u: Array) -> tuple[Array, Array]:
         """Gives the squares of the standardized and of the leave-one-out residuals."""

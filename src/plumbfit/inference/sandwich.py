@@ -180,22 +180,42 @@ def _huber(passes: Passes, solution: Solution, equations: _Equations, nobs: int)
     return Covariance("huber", float(equations.unit * spread * correction / share), df)
 
 
+@dataclass(frozen=True, slots=True)
+class _Stretch:
+    """Adjacent rows: the windows that lie wholly among them, and the scores at either end."""
+
+    meat: Array
+    head: Array
+    tail: Array
+    lags: int
+
+    @staticmethod
+    def of(scores: Array, lags: int) -> _Stretch:
+        running = np.hstack([np.zeros((len(scores), 1)), scores]).cumsum(axis=1)
+        windows = running[:, lags + 1 :] - running[:, : -lags - 1]
+        return _Stretch(windows @ windows.T, scores[:, :lags].copy(), _last(scores, lags), lags)
+
+    def merge(self, later: _Stretch) -> _Stretch:
+        seam = _Stretch.of(np.hstack([self.tail, later.head]), self.lags)
+        return _Stretch(
+            self.meat + seam.meat + later.meat,
+            np.hstack([self.head, later.head])[:, : self.lags],
+            _last(np.hstack([self.tail, later.tail]), self.lags),
+            self.lags,
+        )
+
+
+def _last(scores: Array, n: int) -> Array:
+    return scores[:, max(scores.shape[1] - n, 0) :].copy()
+
+
 def _newey_west(
     passes: Passes, line: Combination, slope: Callable[[Array], Array], lags: int
 ) -> Array:
     """Bartlett's weights are those of the squares of all sums over lags + 1 adjacent rows."""
-    rank = passes.coordinates.rank
-    meat, earlier = np.zeros((rank, rank)), np.zeros((rank, lags))
 
-    def add(scores: Array) -> Array:
-        nonlocal meat
-        scores = np.hstack([np.zeros((rank, 1)), earlier, scores])
-        running = scores.cumsum(axis=1)
-        windows = running[:, lags + 1 :] - running[:, : -lags - 1]
-        meat += windows @ windows.T
-        return scores[:, scores.shape[1] - lags :]
+    def work(rows: Rows, r: Array) -> _Stretch:
+        return _Stretch.of(rows.columns * rows.weighted(slope(r)), lags)
 
-    for scores in passes.map(line, lambda rows, r: rows.columns * rows.weighted(slope(r))):
-        earlier = add(scores)
-    add(np.zeros((rank, lags)))
-    return meat / (lags + 1)
+    margin = _Stretch.of(np.zeros((passes.coordinates.rank, lags)), lags)
+    return margin.merge(passes.reduce(line, work, _Stretch.merge)).merge(margin).meat / (lags + 1)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from plumbfit.design.problem import WEIGHING, Problem
 from plumbfit.design.setup import for_new_rows
@@ -25,9 +28,9 @@ from plumbfit.sources.options import ReadOptions
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """`rows` has one row for each input row, with NaN where the fit dropped it."""
+    """Tests of a fit's assumptions, and the influence of its rows."""
 
-    rows: Any
+    _rows: Any  # the table or, for data beyond memory, the pass that makes it
     loo_rmse: float
     vif: Mapping[str, float]  # by coefficient
     gvif: Mapping[str, float]  # by term
@@ -36,6 +39,12 @@ class Diagnostics:
     durbin_watson: Test
     jarque_bera: Test
     findings: tuple[Finding, ...]
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def rows(self) -> Any:
+        """One row for each input row, with NaN where the fit dropped it."""
+        return self._rows() if callable(self._rows) else self._rows
 
     @property
     def tests(self) -> tuple[Test, ...]:
@@ -117,8 +126,12 @@ def diagnose(
 ) -> Diagnostics:
     design, found = record.design, inspect(record, passes)
     more = assumptions.assumption_findings(passes, record.solution, found, cov)
+
+    def rows() -> Any:
+        return row_table(dict(zip(ROW_COLUMNS, found.table(), strict=True)), index)
+
     return Diagnostics(
-        row_table(dict(zip(ROW_COLUMNS, found.table, strict=True)), index),
+        rows() if found.has_table else rows,
         found.loo_rmse,
         *inflation(design, record.solution),
         found.curvature(),

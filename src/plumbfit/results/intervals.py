@@ -24,9 +24,8 @@ from plumbfit.results.record import Record
 from plumbfit.results.tables import row_table
 from plumbfit.sources.arrays import joined, read_vector
 from plumbfit.sources.base import Batch, Role
-from plumbfit.sources.files.file import File
 from plumbfit.sources.options import ReadOptions
-from plumbfit.sources.tables import is_file, open_table
+from plumbfit.sources.tables import open_table, reopenable
 
 COLUMNS = ("fit", "stderr", "mean_lower", "mean_upper", "lower", "upper", "extrapolated")
 
@@ -121,8 +120,7 @@ class Intervals:
     def _open(self, new: Any, sides: dict[Role, Any], options: ReadOptions) -> Setup:
         """The new rows, with a plainer error if all they lack is the column of weights."""
         design = self._record.design
-        if is_file(new) and not isinstance(new, File):
-            new = File(new)  # a stream must survive being opened twice
+        new = reopenable(new)
         try:
             return for_new_rows(design, new, sides, options)
         except DataError:

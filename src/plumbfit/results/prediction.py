@@ -16,7 +16,7 @@ from plumbfit.kernels.moments import NO_ROWS
 from plumbfit.results.record import Record
 from plumbfit.solvers.solution import Extent
 from plumbfit.sources.arrays import joined
-from plumbfit.sources.base import Batch, Source
+from plumbfit.sources.base import Batch, RemoteSource, Source
 
 _LEAST_SPAN = 1e-8  # relative: a column that varies only by its rounding has no range to speak of
 
@@ -74,6 +74,7 @@ def _reach(block: Block, extent: Extent, related: Mask) -> Array:
 
 
 def on_source(record: Record, line: Combination, source: Source) -> Array:
+    """For rows in Dask the result is lazy, and a warning comes when it is computed."""
     out = None if source.n_rows is None else np.empty(source.n_rows)
 
     def work(batch: Batch) -> tuple[Values, list[str]]:
@@ -82,7 +83,13 @@ def on_source(record: Record, line: Combination, source: Source) -> Array:
         )
         return found, [batch.place(row) for row in found.undetermined[:3]]
 
-    parts = list(source.map(work, record.design.width, record.design.copies))
+    width, copies = record.design.width, record.design.copies
+    if isinstance(source, RemoteSource):
+        return source.column(lambda batch: _gathered([work(batch)], None), width, copies)
+    return _gathered(list(source.map(work, width, copies)), out)
+
+
+def _gathered(parts: list[tuple[Values, list[str]]], out: Array | None) -> Array:
     if n_open := sum(len(found.undetermined) for found, _ in parts):
         places = [place for _, some in parts for place in some][:3]
         warnings.warn(
@@ -90,7 +97,7 @@ def on_source(record: Record, line: Combination, source: Source) -> Array:
             f"with {listing(places)}: a relation between the terms held in the fit, but not there. "
             "See fit.findings.",
             UndeterminedWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     return joined([found.values for found, _ in parts]) if out is None else out
 

@@ -94,8 +94,27 @@ def _write_text(frames: Frames, stream: IO[bytes], separator: str, for_terminal:
 def _write_parquet(frames: Frames, stream: IO[bytes]) -> None:
     """polars cannot append to Parquet, so the pieces wait on disk."""
     with tempfile.TemporaryDirectory(prefix="plumbfit-") as folder:
-        parts = []
+        parts, empty = [], None
         for number, frame in enumerate(frames):
             parts.append(Path(folder, f"{number}.arrow"))
             frame.write_ipc(parts[-1])
+            empty = frame.clear() if empty is None else _common(empty, frame.clear())
+        assert empty is not None
+        for part in parts:
+            if pl.scan_ipc(part, glob=False).collect_schema() != empty.schema:
+                pl.read_ipc(part.read_bytes()).cast(empty.schema).write_ipc(part)
         pl.scan_ipc(parts, glob=False).sink_parquet(stream)
+
+
+def _common(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+    """No rows, in types that hold the values of both: input files may differ in theirs."""
+    if first.schema == second.schema:
+        return first
+
+    def common(a: pl.Series, b: pl.Series) -> pl.Series:
+        try:
+            return pl.concat([a.to_frame(), b.to_frame()], how="vertical_relaxed").to_series()
+        except pl.exceptions.PolarsError:
+            return a.cast(pl.String)
+
+    return pl.DataFrame(list(map(common, first, second)))

@@ -20,6 +20,8 @@ from plumbfit.solvers.working import Passes, Rows
 
 _BLOWN_UP = 1e8  # times the first loss
 
+_Sweep = tuple[Array, Array, np.random.Generator]  # the change so far, the velocity, the shuffler
+
 
 class Descent(Surface):
     """The variables are the coefficients of (column - centre) / spread, by position."""
@@ -185,18 +187,28 @@ class Descent(Surface):
             if point is not following:
                 direction, length = point.descent, 1 / point.curvatures
 
-    def _shuffled(
-        self, line: Combination, rng: np.random.Generator
-    ) -> Iterator[tuple[Array, Array, Array]]:
-        """Each batch's rows as variables, with their residuals at `line` and their weights."""
-        for rows, residuals in self.passes.map(line, lambda rows, r: (rows, r)):
+    def _epoch(self, point: Point, sweep: _Sweep, size: int, rate: float) -> _Sweep:
+        """One update for each `size` rows, which are shuffled within each batch of the source."""
+        corrects, momentum = self.settings.learning_rate is None, self.settings.momentum or 0.0
+        mean = point.descent / self.passes.n_rows
+
+        def step(sweep: _Sweep, rows: Rows, residuals: Array) -> _Sweep:
+            change, velocity, rng = sweep
             order = rng.permutation(len(residuals))
-            z = self._variables(rows.block).T[order]
-            yield (
-                z,
-                residuals[order] / self.unit,
-                np.ones(len(z)) if rows.weights is None else rows.weights[order],
-            )
+            z, residuals = self._variables(rows.block).T[order], residuals[order] / self.unit
+            weights = np.ones(len(z)) if rows.weights is None else rows.weights[order]
+            anchors = self.loss.slope(residuals) if corrects else 0 * residuals
+            for start in range(0, len(z), size):
+                part = slice(start, start + size)
+                slopes = self.loss.slope(residuals[part] - z[part].dot(change)) - anchors[part]
+                descent = (slopes * weights[part]).dot(z[part])
+                velocity = momentum * velocity + rate * (
+                    descent + len(slopes) * mean if corrects else descent
+                )
+                change += velocity
+            return change, velocity, rng
+
+        return self.passes.walk(point.line, step, sweep)
 
     def _variables(self, block: Block) -> Array:
         factors = self.active / self.spread
@@ -217,17 +229,7 @@ class Descent(Surface):
                 (1 - momentum) * n / (2 * max(point.curvatures, n * 1e-3) * usual * (1 + size / 4))
             )
         while True:
-            change, mean = 0 * velocity, point.descent / n
-            for z, residuals, weights in self._shuffled(point.line, rng):
-                anchors = self.loss.slope(residuals) if corrects else 0 * residuals
-                for start in range(0, len(z), size):
-                    part = slice(start, start + size)
-                    slopes = self.loss.slope(residuals[part] - z[part].dot(change)) - anchors[part]
-                    descent = (slopes * weights[part]).dot(z[part])
-                    velocity = momentum * velocity + rate * (
-                        descent + len(slopes) * mean if corrects else descent
-                    )
-                    change += velocity
+            change, velocity, rng = self._epoch(point, (0 * velocity, velocity, rng), size, rate)
             following = self.at(self.moved(point, change))
             if corrects:
                 # For a convex loss, a gradient that points back this hard means an overshoot.

@@ -9,7 +9,7 @@ import numpy as np
 
 from plumbfit.kernels.block import Block, Combination
 from plumbfit.kernels.doubled import Array
-from plumbfit.solvers.working import Passes, Rows
+from plumbfit.solvers.working import MOST_HELD, Passes, Rows
 
 
 @dataclass(slots=True)
@@ -41,6 +41,7 @@ def folded(
 
     Where ties make those too many, some are lost, so the result is only ever a start.
     """
+    share = min(0.2, MOST_HELD / passes.n_rows)
 
     def work(rows: Rows, r: Array) -> tuple[Array, Array, list[Block]]:
         sizes = np.abs(r)
@@ -49,7 +50,11 @@ def folded(
         inside = weights * (sizes < threshold)
         totals = np.array([inside.sum(), (weights * (sizes < median)).sum(), weights.sum()])
         products = rows.products(inside, inside * r, np.copysign(weights - inside, r))
-        return totals, products, [rows.block.take(np.flatnonzero(~is_far)[: 1 + len(r) // 5])]
+        return (
+            totals,
+            products,
+            [rows.block.take(np.flatnonzero(~is_far)[: 1 + int(len(r) * share)])],
+        )
 
     totals, products, near = passes.sum(line, work)
     held = passes.holding(near)

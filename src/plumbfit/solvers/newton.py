@@ -94,8 +94,7 @@ class Surface(ABC):
         return residuals * (1 / self.unit)
 
     def largest(self, line: Combination) -> float:
-        sizes = self.passes.map(line, lambda rows, r: np.abs(self.scaled(rows, r)).max(initial=0))
-        return self.unit * float(max(sizes))
+        return self.unit * self.passes.largest(line, lambda rows, r: np.abs(self.scaled(rows, r)))
 
     def rescaled(self, point: Point) -> Point:
         """The same point, in a smaller unit if the residuals under a power have shrunk far."""

@@ -68,7 +68,7 @@ class _Stage(Objective):
         def curvatures(rows: Rows, r: Array) -> Array:
             return rows.weighted(self.loss.curvature(self.scaled(rows, r)))
 
-        most = max(self.passes.map(line, lambda rows, r: curvatures(rows, r).max(initial=0)))
+        most = self.passes.largest(line, curvatures)
 
         def work(rows: Rows, r: Array) -> Array:
             loud = self._along(rows)[:, curvatures(rows, r) >= _QUIET * most]

@@ -91,7 +91,8 @@ def _approach(
 
 
 def _is_drawn(numbers: Indices, share: float) -> Mask:
-    return numbers * (math.sqrt(5) - 1) / 2 % 1 < share
+    """By multiples of the golden ratio, in integers: row numbers may be too long for floats."""
+    return numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) < share * 2.0**64
 
 
 class _Held(NamedTuple):

@@ -13,6 +13,7 @@ from plumbfit.solvers.estimate import Estimate, conclude, examine
 from plumbfit.solvers.least_squares import TOLERANCE, least_squares
 from plumbfit.solvers.solution import Solution
 from plumbfit.solvers.whole import Whole
+from plumbfit.sources.base import RemoteSource
 
 SOLVERS = ("auto", "normal", "qr", "svd")
 
@@ -20,6 +21,28 @@ _NO_SIGNAL = 1e-12  # the length of the fitted values, relative to the residuals
 
 
 def solve(problem: Problem, solver: str, collinear: str) -> Solution:
+    if not isinstance(problem.source, RemoteSource):
+        return _solve(problem, solver, collinear)
+    if solver in ("qr", "svd"):
+        raise SolverError(
+            f'solver="{solver}" needs all rows in memory, and these are in Dask. Use solver="auto".'
+        )
+    _refuse_wide(problem, problem.source.stated_rows)
+    solution = _solve(problem, solver, collinear)
+    _refuse_wide(problem, solution.extent.n_rows)
+    return solution
+
+
+def _refuse_wide(problem: Problem, n_rows: int | None) -> None:
+    n_columns = problem.design.width - 2 + problem.design.intercept
+    if n_rows and n_columns > n_rows:
+        raise SolverError(
+            f"There are more columns ({n_columns:,}) than rows ({n_rows:,}), and such a fit needs "
+            "its rows in memory. Call compute() on the Dask data first."
+        )
+
+
+def _solve(problem: Problem, solver: str, collinear: str) -> Solution:
     design, n_rows = problem.design, problem.source.n_rows
     is_wide = (
         n_rows is not None and not design.is_open and design.width - 2 + design.intercept > n_rows

@@ -16,7 +16,7 @@ from plumbfit.solvers.folding import folded
 from plumbfit.solvers.medians import Bracket, median_size
 from plumbfit.solvers.newton import TOLERANCE, Minimum, Objective, finish, minimise
 from plumbfit.solvers.powers import solve_high_power
-from plumbfit.solvers.working import Passes
+from plumbfit.solvers.working import MOST_HELD, Passes
 
 HUBER_THRESHOLD = 1.345  # in units of the scale: 95% efficient on Gaussian noise
 MAD_OF_GAUSSIAN = 0.6745  # to the digits that MASS::rlm uses
@@ -55,7 +55,7 @@ def change_threshold(objective: Objective, found: Minimum, threshold: float) -> 
 
 
 def largest_residual(passes: Passes, line: Combination) -> float:
-    return float(max(passes.map(line, lambda _, r: np.abs(r).max(initial=0))))
+    return passes.largest(line, lambda _, r: np.abs(r))
 
 
 def solve_smooth(passes: Passes, loss: SmoothLoss, line: Combination) -> Optimum:
@@ -148,7 +148,8 @@ def _with_scale(
     objective = Objective(passes, UNIT_HUBER, HUBER_THRESHOLD * scale)
     low, high, earlier, first_scale = 0.0, math.inf, None, scale
     for _ in range(_MOST_SCALES):
-        reach = 1.0 if not passes.is_large else min(max(3 * change, 100 / passes.n_rows), 0.04)
+        reach = min(max(3 * change, 100 / passes.n_rows), 0.04, MOST_HELD / passes.n_rows)
+        reach = reach if passes.is_large else 1.0
         middle = MAD_OF_GAUSSIAN * scale
         objective.also = Bracket(
             middle * (1 - reach), middle * (1 + reach) if reach < 1 else math.inf

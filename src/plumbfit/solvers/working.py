@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,6 +23,8 @@ from plumbfit.kernels.moments import Recipe, moments
 from plumbfit.solvers.factor import amplification
 from plumbfit.solvers.solution import Solution, norm, unshift
 from plumbfit.sources.base import Batch, Role
+
+MOST_HELD = 2**20  # rows that a pass may bring back, however many there are
 
 _MOST_AMPLIFICATION = 1e5
 _LEAST_WEIGHT = 1e-100  # lets a row of weight 0 still add to the other columns' totals
@@ -179,6 +182,10 @@ class Rows:
 Work = Callable[[Rows, Array], Result]  # takes rows and their residuals
 
 
+def _add(a: Any, b: Any) -> Any:
+    return tuple(map(_add, a, b)) if isinstance(a, tuple) else a + b
+
+
 class Passes:
     """Passes over a problem's usable rows, or over some that are held in memory."""
 
@@ -201,36 +208,55 @@ class Passes:
             passes._held = next(passes.map(solution.residual, lambda rows, _: rows))
         return passes
 
+    def _usable(self, line: Combination, batch: Batch) -> tuple[Rows, Array]:
+        block = self.problem.block(batch, line.exact or self.coordinates.whitens)
+        residuals, index = line(block), slice(None)
+        counts = self.problem.side(batch, Role.FREQUENCY)
+        if block.weights is not None or not math.isfinite(np.einsum("i->", residuals)):
+            usable = block.usable(residuals[None])
+            if not usable.all():
+                index = np.flatnonzero(usable)  # type: ignore[assignment]
+                block, residuals = block.take(index), residuals[index]
+        weights = (
+            None
+            if block.weights is None
+            else block.weights / np.float64(self.coordinates.mean_weight)
+        )
+        counts = None if counts is None else counts[index].astype(np.float64)
+        return Rows(self.coordinates, block, weights, counts, batch, index), residuals
+
     def map(self, line: Combination, work: Work[Result]) -> Iterator[Result]:
+        """Brings every batch's result to the caller. Where results can merge, use `reduce`."""
         if self._held is not None:
             return iter([work(self._held, line(self._held.block))])
+        return self.problem.map(lambda batch: work(*self._usable(line, batch)), copies=True)
 
-        def on_batch(batch: Batch) -> Result:
-            block = self.problem.block(batch, line.exact or self.coordinates.whitens)
-            residuals, index = line(block), slice(None)
-            counts = self.problem.side(batch, Role.FREQUENCY)
-            if block.weights is not None or not math.isfinite(np.einsum("i->", residuals)):
-                usable = block.usable(residuals[None])
-                if not usable.all():
-                    index = np.flatnonzero(usable)  # type: ignore[assignment]
-                    block, residuals = block.take(index), residuals[index]
-            weights = (
-                None
-                if block.weights is None
-                else block.weights / np.float64(self.coordinates.mean_weight)
-            )
-            counts = None if counts is None else counts[index].astype(np.float64)
-            return work(Rows(self.coordinates, block, weights, counts, batch, index), residuals)
-
-        return self.problem.map(on_batch, copies=True)
+    def reduce(
+        self, line: Combination, work: Work[Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """`merge` is given the results for neighbouring stretches of rows, the earlier first."""
+        if self._held is not None:
+            return work(self._held, line(self._held.block))
+        return self.problem.reduce(lambda batch: work(*self._usable(line, batch)), merge, True)
 
     def sum(self, line: Combination, work: Work[Any]) -> Any:
         """The total of `work` over all batches. A tuple is added up item by item."""
+        return self.reduce(line, work, _add)
 
-        def add(a: Any, b: Any) -> Any:
-            return tuple(map(add, a, b)) if isinstance(a, tuple) else a + b
+    def largest(self, line: Combination, sizes: Work[Array]) -> float:
+        return float(self.reduce(line, lambda rows, r: sizes(rows, r).max(initial=0), max))
 
-        return functools.reduce(add, self.map(line, work))
+    def walk(
+        self, line: Combination, step: Callable[[Result, Rows, Array], Result], state: Result
+    ) -> Result:
+        """Carry a small state through the batches in turn."""
+        if self._held is not None:
+            return step(state, self._held, line(self._held.block))
+        return self.problem.source.walk(
+            lambda state, batch: step(state, *self._usable(line, batch)),
+            state,
+            self.problem.design.width,
+        )
 
     def sample(self, line: Combination, size: int) -> Passes:
         """About `size` rows, drawn at random but always the same."""
@@ -247,7 +273,7 @@ class Passes:
             counts = self.problem.side(some, Role.FREQUENCY)
             return block.take(usable), np.ones(len(usable)) if counts is None else counts[usable]
 
-        blocks, counts = zip(*self.problem.map(draw), strict=True)
+        blocks, counts = zip(*self.problem.reduce(lambda b: [draw(b)], operator.iadd), strict=True)
         return self.holding(blocks, np.concatenate(counts))
 
     def holding(self, blocks: Sequence[Block], counts: Array | None = None) -> Passes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from plumbfit.errors import ArgumentTypeError, DataError, quoted
 from plumbfit.kernels.block import DIRECT_TYPES, SMALL_CELLS
-from plumbfit.sources.base import Categories, Deferred, Role
+from plumbfit.sources.base import CLUSTERS, Categories, Deferred, Role
 from plumbfit.sources.columns import as_array, library_of, read_column
 from plumbfit.sources.frames import FrameTable, is_frame, is_lazy, locator, pandas_index
 
@@ -72,6 +73,15 @@ def read_vector(values: Any, what: str) -> Any:
         if values.shape[1:] == (1,):
             values = values[:, 0]
     return read_numbers(values, what, index)
+
+
+def read_side(role: Role, values: Any, n_rows: int | None = None) -> Any:
+    """A column that was passed beside the data, such as the weights."""
+    if role in CLUSTERS:
+        return read_column(values, role.value, as_labels=True)
+    if role is Role.SIGMA and isinstance(values, numbers.Real):  # one value for all rows
+        return float(values) if n_rows is None else np.broadcast_to(float(values), n_rows)
+    return read_vector(values, role._value_)
 
 
 def _as_sequence(values: Any, what: str) -> Any:

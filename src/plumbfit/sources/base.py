@@ -50,6 +50,9 @@ class Role(Enum):
     SECOND_CLUSTER = "second cluster"
 
 
+CLUSTERS = (Role.CLUSTER, Role.SECOND_CLUSTER)
+
+
 def describe(key: Hashable) -> str:
     """A column's key as a message names it."""
     return key.value if isinstance(key, Role) else f"column {quoted(key)}"
@@ -133,9 +136,36 @@ class Source(ABC):
         """One pass. The order of merging is fixed, so the thread count never changes a bit."""
         return functools.reduce(merge, self.map(work, width, copies))
 
+    def walk(
+        self,
+        step: Callable[[Result, Batch], Result],
+        state: Result,
+        width: int = 1,
+        until: Callable[[Result], bool] | None = None,
+    ) -> Result:
+        """Carry a small state through the batches in turn. It may stop once `until` holds."""
+        for batch in self.batches(width, copies=True):
+            state = step(state, batch)
+            if until is not None and until(state):
+                break
+        return state
+
     def sample(self, size: int) -> Batch | None:
         """About `size` rows from all over the source, if they can be had without a pass."""
         return None
+
+
+class RemoteSource(Source):
+    """Rows in other processes. Work runs there on a copy, and only what it returns comes back.
+
+    Row numbers are unique and in order, but need not start at 0 or be consecutive.
+    """
+
+    stated_rows: int | None = None  # the row count, where it is known without a pass
+
+    @abstractmethod
+    def column(self, work: Callable[[Batch], Any], width: int, copies: bool) -> Any:
+        """The number that `work` gives for each row, as a lazy column that stays there."""
 
 
 class MemorySource(Source):
@@ -201,6 +231,7 @@ class Table(ABC):
     names: Sequence[Hashable]
     index: Any = None  # of a pandas frame
     dates: frozenset[str] = frozenset()  # the columns that have been found to hold dates
+    is_remote = False  # its source is a `RemoteSource`, and takes extra columns unread
     title = "The data"
     if_repeated = "Rename or remove one."
 

@@ -17,6 +17,7 @@ from plumbfit.kernels.block import SMALL_CELLS
 from plumbfit.sources.base import Categories, Deferred, by_position
 
 _DAY = np.timedelta64(1, "D")
+_FIRST_CELLS = 2**13
 
 
 def library_of(value: object) -> str:
@@ -238,12 +239,10 @@ def _from_polars(series: Any, what: str, as_labels: bool) -> Any:
     dtype = series.dtype
     if type(dtype) is pl.Float64 and series.n_chunks() == 1 and not series.null_count():
         return series.to_numpy()
-    if isinstance(dtype, pl.String | pl.Categorical):
-        series = series.cast(pl.String)
-        series = series.cast(pl.Enum(series.drop_nulls().unique(maintain_order=True)))
-    if isinstance(series.dtype, pl.Enum):
-        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return Categories(codes, series.dtype.categories.to_list(), isinstance(dtype, pl.Enum))
+    if isinstance(dtype, pl.String | pl.Categorical) or (as_labels and dtype == pl.Null):
+        return _from_text(series.cast(pl.String))
+    if isinstance(dtype, pl.Enum):
+        return Categories(_codes(series), dtype.categories.to_list(), True)
     if isinstance(dtype, pl.Date | pl.Datetime | pl.Duration):
         return series.to_numpy()
     if not (dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.Null)):
@@ -265,6 +264,26 @@ def _from_polars(series: Any, what: str, as_labels: bool) -> Any:
     if native and dtype != pl.Boolean and series.n_chunks() * 1000 < len(series):
         return _chunked([chunk.to_numpy() for chunk in series.get_chunks()])
     return Deferred(len(series), read)
+
+
+def _codes(series: Any) -> Any:
+    import polars as pl
+
+    return series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+def _from_text(series: Any) -> Categories:
+    """The labels come in the order of their first rows."""
+    import polars as pl
+
+    # Where the first rows have every label, which is usual, each cell is hashed only once.
+    labels = series.head(_FIRST_CELLS).drop_nulls().unique(maintain_order=True)
+    coded = series.cast(pl.Enum(labels), strict=False)
+    if coded.null_count() > series.null_count():
+        later = series.filter(coded.is_null()).drop_nulls().unique(maintain_order=True)
+        labels = pl.concat([labels, later])
+        coded = series.cast(pl.Enum(labels))
+    return Categories(_codes(coded), labels.to_list())
 
 
 def _chunked(chunks: list[Any]) -> Deferred:

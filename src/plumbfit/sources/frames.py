@@ -24,6 +24,10 @@ def is_lazy(data: object) -> bool:
     return library_of(data) == "polars" and hasattr(type(data), "collect")
 
 
+def is_dask(data: object) -> bool:
+    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "ndim")
+
+
 def pandas_index(data: Any) -> Any:
     return getattr(data, "index", None) if library_of(data) == "pandas" else None
 

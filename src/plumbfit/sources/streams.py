@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
@@ -49,22 +50,47 @@ class StreamTable(Table):
     def pieces(self, readers: Mapping[str, ColumnReader], everything: bool) -> Iterator[Piece]:
         """At least one piece, with a column for each reader."""
 
-    def stamp(self) -> object:
-        """A value that changes when the data do."""
-        return None
+    def check_unchanged(self) -> None:
+        """Raise if the data are not as they were when the table was opened."""
 
-    def read(
-        self, wants: Mapping[str, Want], everything: bool = False
-    ) -> Iterator[tuple[Batch, Piece]]:
-        """One pass."""
-        readers = {
+    @staticmethod
+    def changed(title: str, how: str = "changed") -> DataError:
+        return DataError(f"{title} {how} while the data were being read. Run this again.")
+
+    def readers(self, wants: Mapping[str, Want]) -> dict[str, ColumnReader]:
+        for name in wants:
+            self.find(name)
+        return {
             name: ColumnReader(
                 name, want, self.options, self.typed, self.decimal_hint, in_pieces=True
             )
             for name, want in wants.items()
         }
-        for name in wants:
-            self.find(name)
+
+    def read(
+        self, wants: Mapping[str, Want], everything: bool = False
+    ) -> Iterator[tuple[Batch, Piece]]:
+        """One pass."""
+        return self._read(self.readers(wants), everything)
+
+    def batches(self, readers: Mapping[str, ColumnReader]) -> Iterator[Batch]:
+        return (batch for batch, _ in self._read(readers, False))
+
+    def _read(
+        self, readers: Mapping[str, ColumnReader], everything: bool
+    ) -> Iterator[tuple[Batch, Piece]]:
+        try:
+            yield from self._convert(
+                {name: copy.copy(r) for name, r in readers.items()}, everything
+            )
+        except DataError:
+            self.check_unchanged()  # a file that is being written looks damaged
+            raise
+        self.check_unchanged()
+
+    def _convert(
+        self, readers: Mapping[str, ColumnReader], everything: bool
+    ) -> Iterator[tuple[Batch, Piece]]:
         start = 0
         for piece in self.pieces(readers, everything):
             columns: dict[Hashable, Any] = {
@@ -78,20 +104,18 @@ class StreamTable(Table):
             progress.report(piece.share)
 
     def select(self, wants: Mapping[Any, Want], extra: Mapping[Hashable, Any]) -> Source:
-        stamp = self.stamp()
+        readers = self.readers(wants)
         constants = {key: value for key, value in extra.items() if type(value) is float}
         extra = {key: column for key, column in extra.items() if key not in constants}
 
         def one_pass() -> Iterator[Batch]:
             stop = 0
-            for batch, _ in self.read(wants):
+            for batch in self.batches(readers):
                 stop = batch.rows.stop
                 if all(len(column) >= stop for column in extra.values()):
                     given = {key: column[batch.rows.start : stop] for key, column in extra.items()}
                     given |= {key: np.full(len(batch.rows), v) for key, v in constants.items()}
                     yield Batch({**batch.columns, **given}, batch.rows, batch.locate)
-            if self.stamp() != stamp:
-                raise DataError(f"{self.title} changed while it was being read. Run this again.")
             for key, column in extra.items():
                 check_length(len(column), describe(key), stop, self.title)
 
@@ -100,7 +124,15 @@ class StreamTable(Table):
         if not more:
             columns = {name: _compact(column) for name, column in first.columns.items()}
             return MemorySource(columns, len(first.rows), first.locate)
-        return StreamSource(first, chain([first, *more], batches), one_pass)
+        return StreamSource(
+            first, chain(_handed_over([first, *more]), batches), one_pass, self.check_unchanged
+        )
+
+
+def _handed_over(batches: list[Batch]) -> Iterator[Batch]:
+    """Unlike a list's own iterator, this holds on to none that it has given."""
+    while batches:
+        yield batches.pop(0)
 
 
 def _whole(column: Any) -> Any:
@@ -117,7 +149,11 @@ def _from(start: int, locate: Callable[[int], str]) -> Callable[[int], str]:
 
 class StreamSource(Source):
     def __init__(
-        self, first: Batch, begun: Iterator[Batch], one_pass: Callable[[], Iterator[Batch]]
+        self,
+        first: Batch,
+        begun: Iterator[Batch],
+        one_pass: Callable[[], Iterator[Batch]],
+        check_unchanged: Callable[[], None],
     ) -> None:
         """`begun` is a pass that has been started, to see what kinds of column it has."""
         self.factors = {
@@ -126,11 +162,12 @@ class StreamSource(Source):
             if isinstance(column, Categories)
         }
         self._begun: Iterator[Batch] | None = begun
-        self._one_pass = one_pass
+        self._one_pass, self._check_unchanged = one_pass, check_unchanged
         self._cells: int | None = None
         self._kept: list[Batch] | None = None
 
     def batches(self, width: int = 1, copies: bool = False) -> Iterator[Batch]:
+        self._check_unchanged()
         if self._kept is not None:
             yield from self._kept
             return

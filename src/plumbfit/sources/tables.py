@@ -9,22 +9,42 @@ from typing import Any
 
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError
 from plumbfit.sources.base import Table
+from plumbfit.sources.files import listing
 from plumbfit.sources.files.file import File
-from plumbfit.sources.frames import FrameTable, is_frame, is_lazy
+from plumbfit.sources.frames import FrameTable, is_dask, is_frame, is_lazy
 from plumbfit.sources.options import ReadOptions
+from plumbfit.sources.streams import StreamTable
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ARCHIVES = re.compile(rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh.1AY&SY|7z\xbc\xaf")
 
 
-def is_file(data: object) -> bool:
+def is_file(data: Any) -> bool:
+    """One file or many."""
+    if listing.is_path_list(data):
+        return listing.names_files(data)
     return isinstance(data, str | os.PathLike | File) or hasattr(type(data), "read")
+
+
+def reopenable(data: Any) -> Any:
+    """The same data in a form that can be opened twice, which a pipe cannot."""
+    is_one = is_file(data) and not listing.is_many(data)
+    return File(data) if is_one and not isinstance(data, File) else data
 
 
 def open_table(data: Any, options: ReadOptions, named: Collection[str]) -> Table:
     """`named` are columns that the table should have, which helps to find a file's header."""
+    if listing.is_many(data):
+        from plumbfit.sources.files.many import ManyTable
+
+        files = listing.Listing(data)
+        return ManyTable(files, options, lambda path: _open_file(path, options, named))
     if is_file(data):
         return _open_file(data, options, named)
+    if is_dask(data):
+        from plumbfit.sources.dask.inputs import DaskTable
+
+        return DaskTable(data, options)
     if is_lazy(data):
         from plumbfit.sources.files.columnar import LazyTable
 
@@ -35,13 +55,13 @@ def open_table(data: Any, options: ReadOptions, named: Collection[str]) -> Table
         data = {data.name: data} if data.name in named else data.to_dict()  # a column, or a row
     if not is_frame(data):
         raise ArgumentTypeError(
-            "data must have named columns: a pandas, polars or Arrow frame, a dict of columns, "
-            f"or the path of a file. It is a {type(data).__name__}."
+            "data must have named columns: a pandas, polars, Arrow or Dask frame, a dict of "
+            f"columns, or the path of a file. It is a {type(data).__name__}."
         )
     return FrameTable(data, options)
 
 
-def _open_file(data: Any, options: ReadOptions, named: Collection[str]) -> Table:
+def _open_file(data: Any, options: ReadOptions, named: Collection[str]) -> StreamTable:
     from plumbfit.sources.files import columnar, delimited
 
     file = data if isinstance(data, File) else File(data)

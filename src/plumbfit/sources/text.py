@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import re
 import unicodedata
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,28 @@ class ColumnReader:
     def mark(self) -> str:
         """The decimal mark, as far as it is known; see `numerals.read`."""
         return self.decimal or self._decimal_hint
+
+    def begin_file(self, typed: bool, decimal_hint: str) -> None:
+        """Each file has a decimal mark of its own. One that leaves it open follows the last."""
+        self._typed, self._decimal_hint, self._assumed = typed, decimal_hint, None
+        if decimal_hint != "?":
+            self.decimal = self._options.decimal
+
+    def values_in(self, cells: Iterable[Any], most: int) -> list[Any]:
+        """The first cells that are not gaps."""
+        values = (c for c in cells if c == c and not (type(c) is str and self._is_gap(c.strip())))
+        return list(islice(values, most))
+
+    def settle(self, values: list[Any]) -> None:
+        """Decide the kind ahead of the pieces, any one of which may be too small to show it."""
+        # 7 is one value, whether its file was parsed as floats or as text.
+        values = [int(v) if type(v) is float and v.is_integer() else v for v in values]
+        cells = np.fromiter(values, dtype=object, count=len(values))
+        column = read_column(cells, f"Column {quoted(self.name)}")
+        if self.kind is None and isinstance(column, Categories):
+            labels = [_tidy(str(label)) for label in column.labels]
+            self.kind = self._decide(labels, column)
+        self.kind = self.kind or ("dates" if holds_dates(cells) else "numbers")
 
     def _read_plain(self, cells: Any) -> Any:
         """A polars series of plainly written numbers and gaps, as floats. Else None."""
@@ -201,9 +224,15 @@ class ColumnReader:
                 'or a missing value. Pass na_values=[""] to keep it as a code, or '
                 'na_values=["NA"] to read it as missing.'
             )
-        if not self._typed:
+        if self._typed and self._numbered is None and any(label is not None for label in labels):
+            self._numbered = not any(isinstance(label, str) for label in labels)
+        # One file may hold as numbers the labels that another holds as text.
+        if self._numbered is False:
+            return [None if label is None else str(label) for label in labels]
+        if not self._typed or (self._numbered and str in map(type, labels)):
+            is_comma = self.mark == ","
             numbers = [
-                canonical(label.replace(",", ".") if label and self.mark == "," else label)
+                canonical(label.replace(",", ".") if is_comma and type(label) is str else label)
                 for label in labels
             ]
             if self._numbered is None and any(labels):

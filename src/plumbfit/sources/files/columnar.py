@@ -29,8 +29,9 @@ class LazyTable(StreamTable):
             self._frame = scan()
             self.names = self._frame.collect_schema().names()
 
-    def stamp(self) -> object:
-        return self._file and self._file.stamp()
+    def check_unchanged(self) -> None:
+        if self._file and self._file.has_changed():
+            raise self.changed(self.title)
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
@@ -48,10 +49,15 @@ class LazyTable(StreamTable):
         size = max(_LEAST_PIECE_ROWS, _PIECE_CELLS // len(query.collect_schema()))
         start = 0
         with self._errors():
-            for frame in query.collect_batches(chunk_size=size):
-                yield self._piece(frame, start, readers, everything)
+            # A file states its row count, but a lazy frame would have to be run for it.
+            n_rows = self._frame.select(pl.len()).collect().item() if self._file else None
+            is_small = n_rows is not None and n_rows <= size
+            for frame in [query.collect()] if is_small else query.collect_batches(chunk_size=size):
+                piece = self._piece(frame, start, readers, everything)
                 start += len(frame)
-        if not start:
+                piece.share = None if n_rows is None else (start + 1) / (n_rows + 1)
+                yield piece
+        if not start and not is_small:
             yield self._piece(pl.DataFrame(schema=query.collect_schema()), 0, readers, everything)
 
     def _piece(

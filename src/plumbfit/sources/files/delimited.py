@@ -71,13 +71,19 @@ class DelimitedTable(StreamTable):
         self.delimiter, found = header.sniff(lines, options, named)
         if not found.names and '"' in "".join(lines):
             raise _unsplittable(f"The first row of {self.title}")
-        self._header = header.with_given_names(found, options, self.title)
-        self._data_start = len("".join(lines[: self._header.line]).encode())
-        self.names = self._header.names
-        self.decimal_hint = header.decimal_hint(self._header, self.delimiter)
+        found = header.with_given_names(found, options, self.title)
+        # The first rows are not kept, since a table lives on for as long as one of its batches.
+        self.names, self._header_line = found.names, found.line
+        self._data_start = len("".join(lines[: found.line]).encode())
+        self.decimal_hint = header.decimal_hint(found, self.delimiter)
+        self._starts_plain = [
+            all(_PLAIN_NUMBER.fullmatch(row[j]) for row in found.rows if j < len(row))
+            for j in range(len(self.names))
+        ]
 
-    def stamp(self) -> object:
-        return self.file.stamp()
+    def check_unchanged(self) -> None:
+        if self.file.has_changed():
+            raise self.changed(self.title)
 
     def _texts(self) -> Iterator[tuple[bytes, float]]:
         size = self.file.stamp()[0]
@@ -112,9 +118,8 @@ class DelimitedTable(StreamTable):
         yield from ordered_map(parse, texts, ahead=2)
 
     def _is_plain(self, j: int, reader: ColumnReader) -> bool:
-        if reader.kind is not None or reader.mark not in ("", "."):
-            return False
-        return all(_PLAIN_NUMBER.fullmatch(row[j]) for row in self._header.rows if j < len(row))
+        is_numeric = reader.kind in (None, "numbers") and reader.mark in ("", ".")
+        return is_numeric and self._starts_plain[j]
 
     def _check_end(self, data: bytes) -> None:
         tail = data[-_TAIL_BYTES:].decode(errors="ignore").splitlines()
@@ -190,7 +195,7 @@ class DelimitedTable(StreamTable):
     def _line(self, number: int, line: int) -> str:
         """Lines are counted only when a message needs one."""
         before = sum(data.count(b"\n") for data, _ in islice(self._texts(), number))
-        return f"line {line + (before or self._header.line):,} of {self.title}"
+        return f"line {line + (before or self._header_line):,} of {self.title}"
 
     def _locate(self, number: int, row: int) -> str:
         data = next(islice(self._texts(), number, None))[0]

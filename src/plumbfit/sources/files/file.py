@@ -40,6 +40,7 @@ class File:
             self.is_compressed = stream.read(2) == _GZIP
         with self.open() as (stream, _):
             self.start = stream.read(256)
+        self._stamp = self.stamp()
 
     def _spool(self, stream: Any) -> Path:
         with tempfile.NamedTemporaryFile(prefix="plumbfit-", delete=False) as copy:
@@ -77,6 +78,9 @@ class File:
             return self.path
         with self.open() as (stream, _):
             return stream.read()
+
+    def has_changed(self) -> bool:
+        return self.stamp() != self._stamp
 
     def stamp(self) -> tuple[int, int]:
         with self._errors():

@@ -100,7 +100,7 @@ class WorkbookTable(StreamTable):
             # Loaded as text, a number is cut to nine decimals.
             numbers = values.to_series(j).cast(pl.String).str.replace(r"\.0$", "")
             is_number = self._truths.to_series(j).is_not_null() & cells.str.contains("[0-9]")
-            if reader and reader.kind is None and _has_marks(cells.filter(~is_number), reader):
+            if reader and reader.kind != "labels" and _has_marks(cells.filter(~is_number), reader):
                 numbers = pl.Series(
                     [text and _without_mark(text) for text in numbers], dtype=pl.String
                 )

@@ -1,0 +1,1 @@
+"""Dask frames and arrays. Only imported once the user has passed one."""

@@ -1,0 +1,50 @@
+"""Join small batches that follow one another."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from plumbfit.sources.base import Batch, Categories
+
+
+def in_runs(batches: Iterable[Batch], least_rows: int) -> Iterator[Batch]:
+    """The same rows, in batches of which only the last has fewer than `least_rows`."""
+    run: list[Batch] = []
+    for batch in batches:
+        run.append(batch)
+        if batch.rows.stop - run[0].rows.start >= least_rows:
+            yield _joined(run)
+            run = []
+    if run:
+        yield _joined(run)
+
+
+def _joined(run: Sequence[Batch]) -> Batch:
+    run = [batch for batch in run if len(batch.rows)] or run[:1]
+    if len(run) == 1:
+        return run[0]
+    starts, locators = [batch.rows.start for batch in run], [batch.locate for batch in run]
+    return Batch(
+        {key: _column([batch.columns[key] for batch in run]) for key in run[0].columns},
+        range(starts[0], run[-1].rows.stop),
+        lambda row: locators[bisect.bisect_right(starts, row) - 1](row),
+    )
+
+
+def _column(parts: list[Any]) -> Any:
+    if not isinstance(parts[0], Categories):
+        return np.concatenate(parts)
+    known: dict[Hashable, int] = {}
+    codes, ordered = [], True
+    for part in parts:
+        numbers = [known.setdefault(label, len(known)) for label in part.labels]
+        ordered &= not numbers or (part.ordered and numbers == list(range(len(numbers))))
+        codes.append(np.array([*numbers, -1], dtype=np.int32)[part.codes])
+    labels: list[Any] = list(known)
+    if {type(label) for part in parts for label in part.labels} == {int, float}:
+        labels = list(map(float, labels))
+    return Categories(np.concatenate(codes), labels, ordered and bool(labels))
