@@ -1,6 +1,7 @@
 """The functions that a formula can call."""
 
 import datetime
+import functools
 
 import exact
 import numpy as np
@@ -11,7 +12,7 @@ from samples import g, i, y, z
 
 import plumbfit
 from plumbfit import DataError, FormulaError
-from plumbfit.kernels.quantiles import quantiles
+from plumbfit.kernels.quantiles import added, quantiles
 
 X = np.array([1, 2, 2.5, 4, 4, 7, 8.5, 9, 12, 13, 17, 20])
 NEW = np.array([-3, 1, 5.5, 20, 26])
@@ -189,6 +190,7 @@ def test_quantiles_are_exact_across_blocks(kind, counted):
         while True:
             step = plan.send(results)
             results = [step(x[rows], 1.0 * counts[rows] if counted else None) for rows in blocks]
+            results = functools.reduce(added, results)
     assert_allclose(stop.value.value, np.quantile(np.repeat(x, counts), levels), rtol=1e-15)
 
 

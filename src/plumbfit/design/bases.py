@@ -88,14 +88,14 @@ def _orthogonal(degree: int) -> Plan:
     Each block is replaced by the Gauss rule that has the same moments up to twice the degree.
     """
 
-    def summarise(x: Array, weights: Array | None) -> tuple[float, Array, Array, Array]:
+    def summarise(x: Array, weights: Array | None) -> list[tuple[float, Array, Array, Array]]:
         weights = np.ones(len(x)) if weights is None else weights
         origin, distinct = float(x[len(x) // 2]), _some_distinct(x, degree + 1)
         if len(x) <= _RAW_POINTS:
-            return origin, x - origin, weights, distinct
+            return [(origin, x - origin, weights, distinct)]
         centres, lengths = _recurrence(x - origin, weights, len(distinct) - 1)
         nodes, vectors = np.linalg.eigh(np.diag(centres) + np.diag(lengths, -1))
-        return origin, nodes, weights.sum() * vectors[0] ** 2, distinct
+        return [(origin, nodes, weights.sum() * vectors[0] ** 2, distinct)]
 
     origins, nodes, shares, distinct = zip(*(yield summarise), strict=True)
     origin, weights = origins[0], np.concatenate(shares)
@@ -256,11 +256,12 @@ def _within(plan: Plan, low: float, high: float) -> Plan:
 
         def inside(x: Array, weights: Array | None, summarise: Any = summarise) -> Any:
             rows = (x >= low) & (x <= high)
-            return summarise(x[rows], None if weights is None else weights[rows]), rows.any()
+            if not rows.any():
+                return None
+            return summarise(x[rows], None if weights is None else weights[rows])
 
-        found = yield inside
-        results = [result for result, any_rows in found if any_rows]
-        if not results:
+        results = yield inside
+        if results is None:
             raise BasisError("no value lies between lower_bound and upper_bound")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import operator
 from collections.abc import Hashable
 from typing import Any
 
@@ -14,6 +13,7 @@ from plumbfit.design.calls import Calls
 from plumbfit.design.expressions import Evaluator
 from plumbfit.design.screening import complete_rows
 from plumbfit.errors import DataError
+from plumbfit.kernels.quantiles import added
 from plumbfit.sources.base import Batch, Source
 
 
@@ -58,30 +58,27 @@ def _run(
     source: Source,
     weights: tuple[Hashable, ...],
     counts: Hashable,
-) -> dict[ast.Call, list[Any]]:
-    def work(batch: Batch) -> list[tuple[int, Any]]:
+) -> dict[ast.Call, Any]:
+    def work(batch: Batch) -> list[Any]:
         complete, found = complete_rows(batch, weights), []
-        # By number, since a node that comes back from another process is a copy.
-        for number, (node, summarise) in enumerate(steps.items()):
+        for node, summarise in steps.items():
             x = Evaluator(calls, batch.columns).plain(node.args[0])
             rows = complete & np.isfinite(x)  # the fit's own pass says what is wrong with the rest
-            if rows.any():
-                repeats = None if counts is None else batch.columns[counts][rows].astype(np.float64)
-                found.append((number, summarise(x[rows], repeats)))
+            repeats = None if counts is None else batch.columns[counts][rows].astype(np.float64)
+            found.append((True, summarise(x[rows], repeats)) if rows.any() else (False, None))
         return found
 
-    found = source.reduce(work, operator.iadd, len(steps) + 2, copies=True)
-    results: dict[ast.Call, list[Any]] = {node: [] for node in steps}
-    nodes = list(steps)
-    for number, summary in found:
-        results[nodes[number]].append(summary)
-    for node, summaries in results.items():
-        if not summaries:
+    def merge(first: list[Any], second: list[Any]) -> list[Any]:
+        return [(a[0] or b[0], added(a[1], b[1])) for a, b in zip(first, second, strict=True)]
+
+    results = dict(zip(steps, source.reduce(work, merge, len(steps) + 2, copies=True), strict=True))
+    for node, (has_rows, _) in results.items():
+        if not has_rows:
             raise DataError(
                 f"{calls.label(node)} has nothing to learn from: {calls.label(node.args[0])} is "
                 "not finite in any complete row. Check that column, and the others for gaps."
             )
-    return results
+    return {node: summary for node, (_, summary) in results.items()}
 
 
 def _try_out(calls: Calls, node: ast.Call, source: Source) -> int:

@@ -1,19 +1,28 @@
-"""Exact order statistics of values that come in blocks, in two passes and little memory."""
+"""Exact order statistics of values that come in blocks, in few passes and bounded memory."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from plumbfit.kernels.doubled import Array
 
-# A plan of passes. It yields a function of one block's values and weights, and is sent the list
-# of that function's results on all blocks.
-Plan: TypeAlias = Generator[Callable[[Array, Array | None], Any], list[Any], Any]
+# A plan of passes. It yields a function of one block's values and weights, and is sent that
+# function's results on all blocks, merged by `added`.
+Plan: TypeAlias = Generator[Callable[[Array, Array | None], Any], Any, Any]
 
-_SKETCH = 2048
+_SKETCH = 2048  # points that stand for one block, in the first pass
+_MOST_POINTS = 2**19  # in a summary; more are thinned to an eighth of this
+_MOST_NARROWINGS = 3  # ties at the ends of a bracket can keep it from shrinking
+
+
+def added(first: Any, second: Any) -> Any:
+    """Two summaries as one. None is that of no rows."""
+    return second if first is None else first if second is None else first + second
 
 
 def _sorted(values: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -24,49 +33,75 @@ def _sorted(values: Array, weights: Array | None) -> tuple[Array, Array]:
     return values[order], np.cumsum(weights[order])
 
 
-def _sketch(values: Array, weights: Array | None) -> tuple[Array, Array, float]:
+@dataclass(frozen=True, slots=True)
+class _Points:
+    """The values within a bracket. Once thinned, each stands also for those just below it."""
+
+    values: Array
+    weights: Array
+    under: float = 0.0  # the weight below the bracket
+    slack: float = 0.0  # the most weight that thinning hides below any value
+    is_bounded: bool = True
+
+    def __add__(self, other: _Points) -> _Points:
+        values, weights = (
+            np.append(self.values, other.values),
+            np.append(self.weights, other.weights),
+        )
+        slack = self.slack + other.slack
+        if self.is_bounded and len(values) > _MOST_POINTS:
+            values, weights, more = _thinned(values, weights, _MOST_POINTS // 8)
+            slack += more
+        return _Points(values, weights, self.under + other.under, slack, self.is_bounded)
+
+    def at(self, ranks: Any) -> Any:
+        values, below = _sorted(self.values, self.weights)
+        return values[np.minimum(np.searchsorted(below + self.under, ranks), len(values) - 1)]
+
+    def brackets(self, ranks: Any) -> Any:
+        """The least and the greatest that the value at each rank can be."""
+        return self.at(np.add.outer(ranks, [-1.01 * self.slack, self.slack / 100]))
+
+
+def _thinned(values: Array, weights: Array | None, size: int) -> tuple[Array, Array, float]:
     """Evenly spaced order statistics, the weight that each stands for, and the most it hides."""
     values, below = _sorted(values, weights)
-    if len(values) <= _SKETCH:
+    if len(values) <= size:
         return values, np.diff(below, prepend=0.0), 0.0
-    picks = np.unique(np.searchsorted(below, np.linspace(0, below[-1], _SKETCH)))
-    return values[picks], np.diff(below[picks], prepend=0.0), below[-1] / (_SKETCH - 1)
+    picks = np.unique(np.searchsorted(below, np.linspace(0, below[-1], size)))
+    return values[picks], np.diff(below[picks], prepend=0.0), below[-1] / (size - 1)
+
+
+def _sketch(values: Array, weights: Array | None) -> _Points:
+    values, weights, slack = _thinned(values, weights, _SKETCH)
+    return _Points(values, weights, slack=slack)
+
+
+def _collect(brackets: Any, is_bounded: bool, values: Array, weights: Array | None) -> Any:
+    found = np.empty(len(brackets), dtype=object)  # which adds up item by item
+    for k, (low, high) in enumerate(brackets):
+        under, inside = values < low, (values >= low) & (values <= high)
+        distinct, codes = np.unique(values[inside], return_inverse=True)  # ties take no room
+        shares = np.bincount(codes, None if weights is None else weights[inside])
+        before = np.count_nonzero(under) if weights is None else weights[under].sum()
+        found[k] = _Points(distinct, shares.astype(np.float64), float(before), 0.0, is_bounded)
+    return found
 
 
 def order_statistics(ranks_for: Callable[[float], Array]) -> Plan:
     """The least values with at least each rank's weight at or below them.
 
-    `ranks_for` is given the total weight, which without weights is the count of values.
+    `ranks_for` is given the total weight, which without weights is the count of values. This takes
+    two passes up to some hundred million values, and three beyond.
     """
-    sketches = yield _sketch
-    values, below = _sorted(*(np.concatenate([s[i] for s in sketches]) for i in (0, 1)))
-    ranks, slack = ranks_for(float(below[-1])), sum(s[2] for s in sketches)
-
-    def find(values: Array, below: Array, ranks: Any) -> Any:
-        return values[np.minimum(np.searchsorted(below, ranks), len(values) - 1)]
-
-    if not slack:
-        return find(values, below, ranks)
-    lows, highs = (
-        find(values, below, ranks - 1.01 * slack),
-        find(values, below, ranks + slack / 100),
-    )
-
-    def collect(values: Array, weights: Array | None) -> list[tuple[float, Array, Array]]:
-        found = []
-        for low, high in zip(lows, highs, strict=True):
-            under, inside = values < low, (values >= low) & (values <= high)
-            distinct, codes = np.unique(values[inside], return_inverse=True)  # ties take no room
-            shares = np.bincount(codes, None if weights is None else weights[inside])
-            before = np.count_nonzero(under) if weights is None else weights[under].sum()
-            found.append((float(before), distinct, shares.astype(np.float64)))
-        return found
-
-    results = []
-    for rank, parts in zip(ranks, zip(*(yield collect), strict=True), strict=True):
-        values, below = _sorted(*(np.concatenate([part[i] for part in parts]) for i in (1, 2)))
-        results.append(find(values, below + sum(part[0] for part in parts), rank))
-    return np.array(results)
+    sketch = yield _sketch
+    ranks = ranks_for(float(sketch.weights.sum()))
+    brackets, is_exact, narrowings = sketch.brackets(ranks), not sketch.slack, 0
+    while not is_exact:
+        found = yield partial(_collect, brackets, narrowings < _MOST_NARROWINGS)
+        brackets = np.array([own.brackets(rank) for own, rank in zip(found, ranks, strict=True)])
+        is_exact, narrowings = not any(own.slack for own in found), narrowings + 1
+    return brackets[:, 0]
 
 
 def quantiles(levels: Array) -> Plan:

@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import Array
-from plumbfit.kernels.quantiles import order_statistics
-from plumbfit.solvers.working import Passes, Rows
+from plumbfit.kernels.quantiles import added, order_statistics
+from plumbfit.solvers.working import MOST_HELD, Passes, Rows
 
 _MOST_COLLECTED = 2**16  # from one batch
 _HALF = np.array([0.5 - 1e-13, 0.5 + 1e-13])  # where the weight splits evenly, take both sides
+
+
+@dataclass(frozen=True, slots=True)
+class _Collected:
+    """Sizes with their weights, in parts; or None, once ties have made them too many."""
+
+    parts: list[tuple[Array, Any]] | None
+
+    def __add__(self, other: _Collected) -> _Collected:
+        if self.parts is None or other.parts is None:
+            return _Collected(None)
+        parts = self.parts + other.parts
+        return _Collected(parts if sum(len(sizes) for sizes, _ in parts) <= 2 * MOST_HELD else None)
 
 
 class Bracket:
@@ -21,7 +35,7 @@ class Bracket:
     def __init__(self, low: float = 0.0, high: float = np.inf) -> None:
         self.low, self.high = low, high
 
-    def __call__(self, rows: Rows, residuals: Array) -> tuple[Array, list[Any]]:
+    def __call__(self, rows: Rows, residuals: Array) -> tuple[Array, _Collected]:
         sizes = np.abs(residuals)
         under = sizes < self.low
         inside = np.flatnonzero((sizes <= self.high) ^ under)
@@ -32,16 +46,15 @@ class Bracket:
                 [(rows.weights * under).sum(), rows.weights.sum()],
                 rows.weights[inside],
             )
-        return np.array(totals), [
-            (sizes[inside], weights) if len(inside) <= _MOST_COLLECTED else None
-        ]
+        parts = [(sizes[inside], weights)] if len(inside) <= _MOST_COLLECTED else None
+        return np.array(totals), _Collected(parts)
 
     @staticmethod
-    def median(passes: Passes, found: tuple[Array, list[Any]]) -> float | None:
-        (below, total), parts = found
+    def median(passes: Passes, found: tuple[Array, _Collected]) -> float | None:
+        (below, total), parts = found[0], found[1].parts
         if passes.fold is not None:
             below, total = below + passes.fold.totals[1], total + passes.fold.totals[2]
-        if any(part is None for part in parts):
+        if parts is None:
             return None
         values, ranks = np.concatenate([part[0] for part in parts]), _HALF * total - below
         if parts[0][1] is None:
@@ -70,7 +83,7 @@ def median_size(passes: Passes, line: Combination) -> float:
         except StopIteration as stop:
             return float(stop.value.mean())
 
-        def work(rows: Rows, residuals: Array, summarise: Any = summarise) -> list[Any]:
-            return [summarise(np.abs(residuals), rows.weights)] if len(residuals) else []
+        def work(rows: Rows, residuals: Array, summarise: Any = summarise) -> Any:
+            return summarise(np.abs(residuals), rows.weights) if len(residuals) else None
 
-        results = passes.sum(line, work)
+        results = passes.reduce(line, work, added)
