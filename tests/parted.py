@@ -28,6 +28,18 @@ MODELS = {
     "power": ("y ~ x", {"loss": Power(4)}),
     "descent": ("y ~ x", {"solver": GradientDescent()}),
 }
+AWKWARD = {
+    "tiny units": ("y ~ tiny", {}),
+    "huge units": ("y ~ huge + g", {}),
+    "timestamps": ("y ~ time + I(time**2)", {}),
+    "dependent": ("y ~ i + kelvin", {}),
+    "dropped": ("y ~ i + kelvin + g", {"collinear": "drop"}),
+    "constant": ("y ~ i + one", {}),
+    "zero weights": ("wild ~ i + g", {"weights": "late_zero"}),
+    "tiny weights": ("y ~ i", {"weights": "tiny"}),
+    "full leverage": ("y ~ i + g", {"cov": "HC3"}),
+    "exact": ("kelvin ~ 0 + i + one", {"cov": "none"}),
+}
 
 
 def rows(n, seed=0):
@@ -45,6 +57,13 @@ def rows(n, seed=0):
 def pitfall_rows():
     i = np.arange(20.0)
     return pd.DataFrame({"y": 1 + 2 * i + np.sin(i), "i": i, "g": [*"bc" * 9, "b", "a"]})
+
+
+def awkward_rows():
+    data = pitfall_rows()
+    i = data.i
+    units = {"tiny": 1e-16 * i, "huge": 1e200 * i, "time": 1.7e9 + i, "kelvin": i + 273.15}
+    return data.assign(**units, one=1.0, late_zero=1.0 * (i < 15), wild=data.y.where(i < 15, 1e6))
 
 
 def pitfall_answer():

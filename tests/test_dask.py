@@ -88,6 +88,14 @@ def test_the_size_of_the_partitions_does_not_matter(size):
         assert_allclose([fit.coef, fit.stderr], parted.pitfall_answer(), rtol=1e-11)
 
 
+@pytest.mark.parametrize("size", [1, 5, 20])
+@pytest.mark.parametrize("name", parted.AWKWARD)
+def test_awkward_data_in_small_partitions(name, size):
+    (formula, options), data = parted.AWKWARD[name], parted.awkward_rows()
+    found = plumbfit.fit(formula, frame_of(parted.in_chunks(data, size)), **options)
+    assert_same_fit(found, plumbfit.fit(formula, data, **options))
+
+
 def test_the_scheduler_changes_no_bit():
     ddf = frame_of(parted.in_chunks(parted.rows(400), 20))
     first = plumbfit.fit("y ~ x * g", ddf, cov="HC1")
@@ -230,6 +238,38 @@ def test_the_passes_are_as_the_manual_says(formula, options, expected):
     reads = []
     plumbfit.fit(formula, frame_of(parted.cut(parted.rows(9000), 4000), reads.append), **options)
     assert Counter(reads) == {0: expected + ("g" in formula.partition("~")[2]), 1: expected}
+
+
+@pytest.mark.parametrize(
+    ("options", "most"),
+    [
+        ({"loss": "huber"}, 12),
+        ({"loss": plumbfit.Power(4)}, 12),
+        ({"loss": "absolute", "cov": "none"}, 15),
+        ({"loss": "absolute"}, 40),
+    ],
+)
+def test_the_passes_of_other_losses_are_as_the_manual_says(returned, options, most):
+    plumbfit.fit("y ~ x + z", frame_of(parted.cut(parted.rows(100_000), 40_000)), **options)
+    assert len(returned) <= most
+
+
+def test_x_and_y_of_one_frame_share_their_pass():
+    reads = []
+    ddf = frame_of(parted.cut(parted.rows(9000), 4000), reads.append)
+    plumbfit.fit(ddf[["x", "z"]], ddf.y, weights=ddf.w)
+    assert sorted(reads) == [0, 1]
+
+
+def test_the_passes_for_rows_are_as_the_manual_says():
+    data, reads = parted.rows(9000), []
+    fit, ddf = plumbfit.fit("y ~ x + g", data), frame_of([data], reads.append)
+    found = fit.diagnose(ddf)
+    assert len(reads) == 2
+    assert len(found.rows) == len(found.rows) == 9000
+    assert len(reads) == 3
+    fit.predict(ddf).compute(), fit.residuals(ddf).compute(), fit.intervals(ddf)
+    assert len(reads) == 6
 
 
 def test_the_data_are_not_sent_with_the_work(monkeypatch):

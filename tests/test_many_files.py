@@ -72,6 +72,15 @@ def test_the_size_of_the_files_does_not_matter(both_ways, ending, size):
     assert_allclose([fit.coef, fit.stderr], parted.pitfall_answer(), rtol=1e-11)
 
 
+@pytest.mark.parametrize("name", parted.AWKWARD)
+def test_awkward_data_with_a_file_for_each_row(streamed, name):
+    (formula, options), data = parted.AWKWARD[name], parted.awkward_rows()
+    write(parted.in_chunks(data, 1))
+    assert_same_fit(
+        plumbfit.fit(formula, "data", **options), plumbfit.fit(formula, data, **options)
+    )
+
+
 def test_every_method_that_takes_rows_takes_many_files(streamed, monkeypatch):
     monkeypatch.setattr(residual_tests, "MOST_HELD", 0)
     data = parted.rows(200)
@@ -132,6 +141,17 @@ def test_the_keys_of_hive_folders_are_columns(both_ways):
 def test_each_file_has_its_own_order_of_columns_and_its_own_dialect(both_ways):
     write(["Title\ny;x\n1,5;2\n", "x,y\n3,1.234\n", "x\ty\n4\t2.5\n"], "csv")
     assert cells("data") == [[2, 3, 4], [1.5, 1.234, 2.5]]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_delimiter_at_the_end_of_the_lines_adds_no_column(run, step):
+    paths = write(["x,y\n0,1\n", "x,y,\n1,3,\n"][::step], "csv")
+    plumbfit.fit("y ~ x", paths).save("model.json")
+    assert run("predict", "model.json", *paths, "-o", "out.parquet")[0] == 0
+    assert_allclose(pl.read_parquet("out.parquet")["prediction"], [1, 3][::step])
+    write(["x,y\n0,1\n", ",x,y\n7,1,3\n"], "csv")
+    code, _, errors = run("predict", "model.json", *paths)
+    assert (code, "part-1.csv has values in a column without a name" in errors) == (1, True)
 
 
 @pytest.mark.parametrize("step", [1, -1])

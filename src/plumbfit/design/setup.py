@@ -76,7 +76,9 @@ def for_arrays(X: Any, y: Any, sides: Mapping[Role, Any], intercept: bool) -> Se
         raise DataError("X has no columns and there is no intercept, so there is nothing to fit.")
     if names is not None:
         _refuse_second_intercept(names, intercept)
-    name = None if hasattr(y, "chunks") else getattr(y, "name", None)  # a Dask array's is a hash
+    name = getattr(y, "name", None)
+    if name is not None and is_dask(y) and hasattr(y, "chunks"):  # a Dask array's is a hash
+        name = None
     design = MatrixDesign(n_columns, names, name if name and type(name) is str else "y", intercept)
     return Setup(source, design, {role: role for role in sides}, index)
 

@@ -113,8 +113,8 @@ def _common(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
 
     def common(a: pl.Series, b: pl.Series) -> pl.Series:
         try:
-            return pl.concat([a.to_frame(), b.to_frame()], how="vertical_relaxed").to_series()
+            return pl.concat([a.to_frame("a"), b.to_frame("a")], how="vertical_relaxed").to_series()
         except pl.exceptions.PolarsError:
             return a.cast(pl.String)
 
-    return pl.DataFrame(list(map(common, first, second)))
+    return pl.DataFrame(dict(zip(first.columns, map(common, first, second), strict=True)))

@@ -25,7 +25,11 @@ def is_lazy(data: object) -> bool:
 
 
 def is_dask(data: object) -> bool:
-    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "ndim")
+    """A Dask frame, series or array. Others, such as xarray's, have the same protocol."""
+    own = type(data)
+    return hasattr(own, "__dask_graph__") and any(
+        kind.__module__.startswith(("dask.array", "dask.dataframe")) for kind in own.__mro__
+    )
 
 
 def pandas_index(data: Any) -> Any:

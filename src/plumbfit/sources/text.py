@@ -103,6 +103,8 @@ class ColumnReader:
         if self.kind is None and isinstance(column, Categories):
             labels = [_tidy(str(label)) for label in column.labels]
             self.kind = self._decide(labels, column)
+            if self.kind == "labels":
+                self._numbered, self._all_codes = False, all(map(_CODE.fullmatch, labels))
         self.kind = self.kind or ("dates" if holds_dates(cells) else "numbers")
 
     def _read_plain(self, cells: Any) -> Any:

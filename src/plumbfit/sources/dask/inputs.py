@@ -94,7 +94,7 @@ class DaskTable(Table):
         texts = {
             own[name]: reader
             for name, reader in readers.items()
-            if reader.kind is None and kinds[name].kind in "OU" and name not in categorical
+            if reader.kind is None and kinds[name].type in (str, np.object_)
         }
         if texts:
             _settle_text(frame, texts)

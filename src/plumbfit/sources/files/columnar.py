@@ -15,7 +15,7 @@ from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.streams import Piece, StreamTable
 from plumbfit.sources.text import ColumnReader
 
-_PIECE_CELLS = 2**21
+_PIECE_CELLS = 2**20
 _LEAST_PIECE_ROWS = 2**14
 
 

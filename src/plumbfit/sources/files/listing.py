@@ -146,6 +146,11 @@ class Listing:
                     f"There are no data files in {printable(given[:300])}. Check the path."
                 )
             for path in found:
+                if os.path.exists(path) and not os.path.isfile(path):
+                    raise DataError(
+                        f"{printable(path)} is a pipe or a device, and one of many files must be "
+                        "an ordinary file. Save its content first."
+                    )
                 if (real := os.path.realpath(path)) in paths:
                     raise DataError(
                         f"{printable(path)} is among the files twice, so its rows would count "

@@ -64,27 +64,39 @@ class ManyTable(StreamTable):
     def _names(table: StreamTable, entry: Entry) -> list[Hashable]:
         return [*table.names, *(key for key in entry.keys if key not in table.names)]
 
-    def _places(self, table: StreamTable, entry: Entry) -> list[int]:
-        """Where each of the first file's columns is in this one."""
-        wanted = _numbered(self.names)
-        own = {name: j for j, name in enumerate(_numbered(self._names(table, entry)))}
-        differences = {
-            "lacks": [quoted(name[0]) for name in wanted if name not in own],
-            "also has": [quoted(name[0]) for name in sorted(own.keys() - wanted, key=str)],
-        }
-        if how := [f"{verb} {listing(names)}" for verb, names in differences.items() if names]:
+    def _check_columns(self, table: StreamTable, names: Sequence[Hashable]) -> None:
+        """A column without a name does not count: a delimiter at the end of a line makes one."""
+        wanted, own = Counter(filter(None, self.names)), Counter(filter(None, names))
+        differences = {"lacks": wanted - own, "also has": own - wanted}
+        if how := [
+            f"{verb} {listing(map(quoted, some))}" for verb, some in differences.items() if some
+        ]:
             raise DataError(
                 f"{table.title} has other columns than {self._first_title}: it "
                 f"{', and '.join(how)}. All files must have the same columns. Correct it, or "
                 "leave it out with a narrower glob."
             )
-        return [own[name] for name in wanted]
+
+    def _arranged(
+        self, table: StreamTable, names: Sequence[Hashable], columns: Sequence[pl.Series]
+    ) -> list[pl.Series]:
+        """A file's columns in the order of the first file's."""
+        own = dict(zip(_numbered(names), columns, strict=True))
+        gaps = pl.Series([None]).new_from_index(0, len(columns[0]))
+        arranged = [own.pop(name, gaps) for name in _numbered(self.names)]
+        if any(cell not in (None, "") for column in own.values() for cell in column.unique()):
+            raise DataError(
+                f"{table.title} has values in a column without a name, which {self._first_title} "
+                "lacks. Remove that column, or add it to all files."
+            )
+        return arranged
 
     def _file_pieces(
         self, entry: Entry, readers: Mapping[str, ColumnReader], everything: bool
     ) -> Iterator[Piece]:
         table = self._open_file(entry.path)
-        places = self._places(table, entry)
+        names = self._names(table, entry)
+        self._check_columns(table, names)
         for reader in readers.values():
             reader.begin_file(table.typed, table.decimal_hint)
         own = {name: reader for name, reader in readers.items() if name in table.names}
@@ -100,7 +112,7 @@ class ManyTable(StreamTable):
             piece.columns = {**piece.columns, **added}
             if piece.everything is not None:
                 columns = [*piece.everything, *added.values()]
-                piece.everything = [columns[j] for j in places]
+                piece.everything = self._arranged(table, names, columns)
             yield piece
 
     def pieces(self, readers: Mapping[str, ColumnReader], everything: bool) -> Iterator[Piece]:
