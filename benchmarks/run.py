@@ -5,7 +5,7 @@ import sys
 
 from harness import run
 
-TOPICS = ["least_squares", "formulas", "losses", "inference"]
+TOPICS = ["least_squares", "formulas", "losses", "inference", "large"]
 
 if __name__ == "__main__":
     words = sys.argv[1:] or [""]
