@@ -24,6 +24,14 @@ def is_lazy(data: object) -> bool:
     return library_of(data) == "polars" and hasattr(type(data), "collect")
 
 
+def is_dask(data: object) -> bool:
+    """A Dask frame, series or array. Others, such as xarray's, have the same protocol."""
+    own = type(data)
+    return hasattr(own, "__dask_graph__") and any(
+        kind.__module__.startswith(("dask.array", "dask.dataframe")) for kind in own.__mro__
+    )
+
+
 def pandas_index(data: Any) -> Any:
     return getattr(data, "index", None) if library_of(data) == "pandas" else None
 
