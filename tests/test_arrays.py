@@ -164,7 +164,7 @@ def changed(array, index, value):
         (X, y[:5], {}, "X has 20 rows, but y has 5"),
         (X, y, {"weights": w[:5]}, "weights has 5"),
         (np.ones((2, 2, 2)), [1, 2], {}, r"X .* \(2, 2, 2\)"),
-        (X, X, {}, r"y must be one column.*\(20, 3\)"),
+        (X, X[:, :, None], {}, r"y must be one column.*\(20, 3, 1\)"),
         ([[1, 2], [3]], [1, 2], {}, "X .* row 1"),
         (3, y, {}, "X must be an array"),
         (X, y, {"weights": 2}, "weights must be an array"),

@@ -124,7 +124,7 @@ def test_a_file_may_be_reformatted(path):
     [
         (lambda data: data[:-40], "damaged"),
         (lambda data: data.replace(b'"rank": 3', b'"rank": 2'), "damaged"),
-        (lambda data: data.replace(b'"version": 1', b'"version": 2'), "newer.*Upgrade"),
+        (lambda data: data.replace(b'"version": 2', b'"version": 3'), "newer.*Upgrade"),
         (lambda data: b"", "not a plumbfit model"),
         (lambda data: b"a,b\n1,2\n", "not a plumbfit model"),
         (lambda data: b'{"coef": [1]}', "not a plumbfit model"),

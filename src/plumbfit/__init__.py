@@ -22,8 +22,11 @@ from plumbfit.errors import (
 if TYPE_CHECKING:
     from plumbfit import losses, metrics
     from plumbfit import plot as plot  # not in __all__, since it needs an extra
+    from plumbfit import sklearn as sklearn
     from plumbfit.api.fitting import fit
+    from plumbfit.api.many import fit_groups, fit_rolling
     from plumbfit.api.others import gradient, load, objective, pinv
+    from plumbfit.api.stream import Stream
     from plumbfit.inference.distributions import Test
     from plumbfit.inference.findings import Finding
     from plumbfit.losses import Absolute, Huber, Power, Quantile, SmoothLoss, Squared
@@ -31,7 +34,9 @@ if TYPE_CHECKING:
     from plumbfit.results.comparison import compare
     from plumbfit.results.diagnostics import Diagnostics
     from plumbfit.results.fit import Fit
+    from plumbfit.results.fits import Fits
     from plumbfit.solvers.descent_settings import GradientDescent, History
+    from plumbfit.solvers.penalised.settings import Penalty
 
 __version__ = "0.1.0"
 __all__ = [
@@ -43,6 +48,7 @@ __all__ = [
     "Diagnostics",
     "Finding",
     "Fit",
+    "Fits",
     "FormulaError",
     "GradientDescent",
     "History",
@@ -51,18 +57,22 @@ __all__ = [
     "MissingFileError",
     "ModelFileError",
     "OptionError",
+    "Penalty",
     "PlumbfitError",
     "Power",
     "Quantile",
     "SmoothLoss",
     "SolverError",
     "Squared",
+    "Stream",
     "Test",
     "UndeterminedWarning",
     "WriteError",
     "anova",
     "compare",
     "fit",
+    "fit_groups",
+    "fit_rolling",
     "gradient",
     "load",
     "losses",
@@ -74,6 +84,11 @@ __all__ = [
 # Imported on first use, so that `import plumbfit` and `plumbfit --help` are instant.
 _HOMES = {
     "fit": "api.fitting",
+    "fit_groups": "api.many",
+    "fit_rolling": "api.many",
+    "Stream": "api.stream",
+    "Fits": "results.fits",
+    "Penalty": "solvers.penalised.settings",
     "load": "api.others",
     "pinv": "api.others",
     "objective": "api.others",
@@ -97,7 +112,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("losses", "metrics", "plot"):
+        if name in ("losses", "metrics", "plot", "sklearn"):
             return importlib.import_module(f"plumbfit.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'plumbfit' has no attribute {name!r}")

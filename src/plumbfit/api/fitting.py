@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
-from plumbfit.api.plan import Functions, Plan, checked_functions, make_plan
+from plumbfit.api.plan import Functions, make_plan
+from plumbfit.api.running import run
 from plumbfit.design import setup
 from plumbfit.design.problem import Problem
-from plumbfit.errors import (
-    ArgumentTypeError,
-    CollinearityError,
-    OptionError,
-    check_choice,
-    quoted,
-)
-from plumbfit.inference import sandwich, smearing
-from plumbfit.inference.covariance import Covariance
-from plumbfit.inference.findings import describe_dependence
-from plumbfit.losses import Loss, Squared
+from plumbfit.errors import ArgumentTypeError, OptionError
+from plumbfit.losses import Loss
 from plumbfit.results.fit import Fit
-from plumbfit.results.record import Record, Settings
 from plumbfit.solvers.descent_settings import GradientDescent
-from plumbfit.solvers.other_losses import solve_loss, with_least_norm
-from plumbfit.solvers.routes import solve
-from plumbfit.solvers.units import in_safe_units
-from plumbfit.solvers.working import Passes
+from plumbfit.sources import arrays
 from plumbfit.sources.options import read_options
 
 
@@ -49,14 +36,21 @@ def fit(
     missing: str = "drop",
     collinear: str = "min-norm",
     solver: str | GradientDescent = "auto",
+    ridge: float | str = 0,
+    lasso: float | str = 0,
+    standardize: bool = False,
+    positive: bool = False,
+    folds: Any = None,
+    seed: int | None = None,
     functions: Functions | None = None,
     **reading: Any,
-) -> Fit:
+) -> Fit | Any:
     """Fit a linear model, as `fit("y ~ a + b", data)` or as `fit(X, y)`.
 
     Args:
-        X: A formula, or the terms as an array, a list of rows or a frame.
-        y: After a formula, the data: a frame, a dict of columns or a file. After X, the response.
+        X: A formula, or the terms as an array, a sparse matrix, a list of rows or a frame.
+        y: After a formula, the data: a frame, a dict of columns or a file. After X, the response;
+            several columns of responses give `Fits`.
         intercept: Whether to fit one. The default is yes, unless the formula has `0 +`.
         weights: Precision weights, as an array or a column's name. Weight 0 removes a row.
         frequency: How often each row occurs. The result is that of the repeated rows.
@@ -69,96 +63,45 @@ def fit(
         collinear: For columns that depend on each other, "min-norm" gives the pseudo-inverse
             solution, "drop" leaves out the later ones, and "error" refuses them.
         solver: "auto", GradientDescent(...), or the textbook routes "normal", "qr" and "svd".
+        ridge: Adds this times the sum of the squared slopes to the objective, or "cv" chooses it.
+        lasso: The same for the sum of their sizes, which sets some slopes to exactly 0.
+        standardize: Penalise the slopes in standard units. They are still reported in yours.
+        positive: Keep every slope at or above 0.
+        folds: For "cv": how many (5 by default), or each row's fold as an array or a column's name.
+        seed: For drawing the folds.
         functions: Basis functions of your own for the formula, by name.
         reading: For files and text: sheet, encoding, delimiter, decimal, na_values, dayfirst
             and columns.
     """
-    options = read_options(reading, fit)
-    check_choice("missing", missing, ("drop", "error"))
-    plan = make_plan(loss, solver, collinear, cov, lags, cluster, weights, frequency, sigma)
-    if intercept is not None and not isinstance(intercept, bool | np.bool_):
-        raise OptionError(f"intercept must be True or False, not {quoted(intercept)}.")
     if isinstance(y, str) and "~" in y and not (isinstance(X, str) and "~" in X):
         raise ArgumentTypeError("The formula comes first and the data second: fit(formula, data).")
     if isinstance(X, str) and formula is None:
         formula, X = X, None
         if data is None:
             data, y = y, None
+    plan = make_plan(
+        read_options(reading, fit), formula if isinstance(formula, str) else None,
+        intercept=intercept, weights=weights, frequency=frequency, sigma=sigma, loss=loss, cov=cov,
+        cluster=cluster, lags=lags, missing=missing, collinear=collinear, solver=solver,
+        ridge=ridge, lasso=lasso, standardize=standardize, positive=positive, folds=folds,
+        seed=seed, functions=functions,
+    )  # fmt: skip
     if X is None and y is None and isinstance(formula, str) and data is not None:
-        wanted = None if intercept is None else bool(intercept)
         rows = setup.for_formula(
-            formula, data, plan.sides, wanted, checked_functions(functions), options
+            formula, data, plan.sides, plan.intercept, plan.functions, plan.reading
         )
     elif formula is None and data is None and X is not None and y is not None:
         if reading or functions:
             raise OptionError(f"{next(iter(reading), 'functions')} applies only with a formula.")
-        rows = setup.for_arrays(X, y, plan.sides, intercept is None or bool(intercept))
+        if getattr(y, "ndim", 2) != 1 and (responses := arrays.responses(y)):
+            from plumbfit.api.responses import fit_responses
+
+            return fit_responses(X, y, responses, plan)
+        rows = setup.for_arrays(X, y, plan.sides, plan.intercept is not False)
     else:
         raise ArgumentTypeError(
             'fit takes a formula and data, as in fit("y ~ x", data), or X and y, as in fit(X, y).'
         )
 
-    problem = Problem(rows.source, rows.design, rows.keys, missing == "error")
-    return Fit(_run(problem, plan, rows.index is not None))
-
-
-def _run(problem: Problem, plan: Plan, pandas: bool) -> Record:
-    descent = plan.solver if isinstance(plan.solver, GradientDescent) else None
-    solver = plan.solver if isinstance(plan.solver, str) else "auto"
-    is_closed_form = descent is None and isinstance(plan.loss, Squared)
-    # Other solvers work on the independent columns, and choose among equal fits afterwards.
-    collinear = plan.collinear if is_closed_form else "drop"
-    solution = in_safe_units(lambda problem: solve(problem, solver, collinear), problem)
-    design, survey = problem.design, problem.survey
-    assert survey is not None
-    if plan.collinear == "error" and solution.dependence is not None:
-        raise CollinearityError(
-            f"{describe_dependence(design, solution.dependence)} Remove the redundant terms, or "
-            'pass collinear="drop" or collinear="min-norm".'
-        )
-    sides = {role.value: v if isinstance(v, str) else "" for role, v in plan.sides.items()}
-    settings = Settings("gradient descent" if descent else solver, plan.collinear, sides, pandas)
-    record = Record(
-        design, solution, survey.dropped, settings, solution.extent.n_rows, survey.ranges
-    )
-    if not is_closed_form or plan.cov != "classical":
-        nobs = record.n_used if survey.counted is None else int(survey.counted[0])
-        _go_on(problem, plan, record, descent, nobs)
-    if survey.counted is not None:
-        extent = record.solution.extent
-        extent.n_rows, extent.log_weights = int(survey.counted[0]), float(survey.counted[1])
-    if design.copies and (log := smearing.logarithm(design)):
-        # A quantile of the logarithm is the logarithm of the quantile, and needs no correction.
-        is_mean = settings.loss not in ("absolute", "quantile")
-        record.smearing = (
-            smearing.smearing_factor(problem, record.solution.residual, log) if is_mean else 1.0
-        )
-    return record
-
-
-def _go_on(
-    problem: Problem, plan: Plan, record: Record, descent: GradientDescent | None, nobs: int
-) -> None:
-    """The passes after least squares: for another loss or solver, and for the covariance."""
-    first, df, passes = record.solution, nobs - record.solution.rank, None
-    if descent is not None or not isinstance(plan.loss, Squared):
-        record.settings.set_loss(plan.loss)
-        passes = Passes.after(problem, first)
-        record.solution, record.outcome = solve_loss(passes, first, plan.loss, descent)
-    if plan.cov == "none" or (record.outcome is not None and not record.outcome.converged):
-        record.covariance = Covariance("none", math.nan, df)
-    elif plan.cov == "known":
-        record.covariance = Covariance("known", 1.0, math.inf)
-    elif first.root is None:
-        record.covariance = Covariance(plan.cov, math.nan, df)
-    elif plan.cov != "classical":
-        passes = passes or Passes.after(problem, first)
-        loss = record.loss or plan.loss
-        record.covariance = sandwich.estimate(
-            passes, record.solution, loss, plan.cov, nobs, plan.lags
-        )
-    if record.outcome is not None and first.dependence is not None:
-        is_textbook = descent is not None and not descent.standardize
-        record.solution = with_least_norm(
-            problem, record.solution, plan.collinear, keep=is_textbook
-        )
+    problem = Problem(rows.source, rows.design, rows.keys, plan.refuses_missing)
+    return Fit(run(problem, plan, rows.index is not None))

@@ -1,5 +1,6 @@
 """The options that describe a model, which `fit` and `check` share."""
 
+import contextlib
 from typing import Annotated, Any
 
 from typer import Option
@@ -31,17 +32,23 @@ _TYPES = {
     "intercept": Annotated[bool | None, Option(help="The default is what the formula says.")],
     "missing": _option(str, "MODE", "For incomplete rows: drop (default) or error."),
     "collinear": _option(str, "MODE", "For dependent columns: min-norm (default), drop or error."),
+    "ridge": _option(str, "SIZE", "A penalty on the squared slopes, or cv to choose it."),
+    "lasso": _option(str, "SIZE", "A penalty on the slopes' sizes, or cv to choose it."),
+    "positive": Annotated[bool | None, Option("--positive", help="Keep slopes at or above 0.")],
+    "folds": _option(str, "N|COLUMN", "For cv: how many (default 5), or a column of folds."),
     "solver": _option(str, "NAME", f"auto (default), normal, qr, svd or {_DESCENT}."),
 }
 _DESCENT_TYPES = {
     "learning_rate": _option(float, "RATE", "Gradient descent: a fixed rate."),
     "batch_size": _option(int, "N", "Gradient descent: rows for each update."),
     "momentum": _option(float, "SHARE", "Gradient descent: the share of the last update."),
-    "standardize": Annotated[bool | None, Option(help="Gradient descent: its coordinates.")],
+    "standardize": Annotated[
+        bool | None, Option(help="Standard units, for a penalty or for gradient descent.")
+    ],
     "steps": _option(int, "N", "Gradient descent: take exactly this many steps."),
     "max_steps": _option(int, "N", "Gradient descent: fail after this many."),
     "tolerance": _option(float, "SIZE", "Gradient descent: when to stop."),
-    "seed": _option(int, "N", "Gradient descent: for shuffling."),
+    "seed": _option(int, "N", "For drawing folds, or for shuffling in gradient descent."),
 }
 OPTIONS = _TYPES | _DESCENT_TYPES
 
@@ -61,6 +68,11 @@ def keywords(arguments: dict[str, Any]) -> dict[str, Any]:
         raise OptionError(f"--loss {loss} needs --{_LOSS_VALUES[loss]}.")
 
     descent = {name: arguments[name] for name in _DESCENT_TYPES if arguments[name] is not None}
+    if given.keys() & {"ridge", "lasso", "positive"}:
+        given |= {name: descent.pop(name) for name in ("standardize", "seed") if name in descent}
+    for name, kind in (("ridge", float), ("lasso", float), ("folds", int)):
+        with contextlib.suppress(KeyError, ValueError):  # the library explains a wrong word
+            given[name] = kind(given[name])
     solver = given.get("solver", _DESCENT if descent else "auto")
     check_choice("solver", solver, ("auto", "normal", "qr", "svd", _DESCENT))
     if solver == _DESCENT:

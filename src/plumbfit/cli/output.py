@@ -15,7 +15,7 @@ from typing import Any
 _QUIET_SECONDS = 0.5
 _NAMES = (
     "collinear|missing|solver|encoding|delimiter|decimal|na_values|dayfirst|columns|sheet|intercept"
-    "|loss|cov|cluster|lags|weights|sigma"
+    "|loss|cov|cluster|lags|weights|sigma|ridge|lasso|folds|standardize"
 )
 _KEYWORD = re.compile(
     rf"""(?:, (?=lags))?(?<![\w'`])({_NAMES})=(\[.*?\]|"[^"]*"|'[^']*'|Huber\(.*?\)|\.\.\.|\w+)"""
@@ -25,6 +25,7 @@ _SWITCHES = {
     "dayfirst=False": "--monthfirst",
     "intercept=True": "--intercept",
     "intercept=False": "--no-intercept",
+    "standardize=True": "--standardize",
     "sigma=...": "--weights COLUMN",
     "weights=...": "--weights COLUMN",
 }

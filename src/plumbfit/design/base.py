@@ -6,10 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from plumbfit.design.effects import Absorbed
 from plumbfit.errors import quoted
 from plumbfit.kernels.block import Block
 from plumbfit.kernels.doubled import Indices, Mask
 from plumbfit.sources.base import Batch, Role, Want, describe
+from plumbfit.sources.sparse import SparseRows
 
 
 class Design(ABC):
@@ -20,6 +24,7 @@ class Design(ABC):
     width: int  # of a block with its response; while `is_open`, each factor counts as one
     is_open = False  # the levels of its factors are not known yet
     copies = False  # encoding computes new columns
+    absorbed: Absorbed | None = None  # once a fit has found the effects
     rounded: Mask | None = None  # the positions whose float64 values have a low-order part
 
     @property
@@ -46,6 +51,10 @@ class Design(ABC):
 
     def offset(self, batch: Batch, exact: bool = False) -> Any:
         """What is taken from the response before the fit, and added to predictions; or None."""
+        return None
+
+    def unlinked(self, batch: Batch) -> Mask | None:
+        """The rows whose sum of absorbed effects the fit's data do not determine."""
         return None
 
     def refuse_unseen(self, batch: Batch, rows: Indices) -> None:  # noqa: B027
@@ -93,7 +102,11 @@ class MatrixDesign(Design):
         dense: list[Any] = [part for key, part in batch.columns.items() if type(key) is tuple]
         if response:
             dense.append(batch.columns[Role.Y])
-        return Block(len(batch.rows), self.width - (not response), dense)
+        width = self.width - (not response)
+        if dense and type(dense[0]) is SparseRows:
+            at = np.arange(self.width - 1, width)
+            return Block(len(batch.rows), width, dense[1:], at=at, sparse=dense[0].matrix)
+        return Block(len(batch.rows), width, dense)
 
     def column_name(self, key: Hashable, offset: int) -> str:
         if not isinstance(key, tuple):

@@ -47,6 +47,11 @@ class Calls:
         """Built in, or the user's own."""
         return node in self.bases or node in self.own
 
+    @property
+    def learned(self) -> list[str]:
+        """The calls whose values depend on all rows."""
+        return [self.label(n) for n in self.order if n in self.bases and self.bases[n].state_size]
+
     def suffixes(self, node: ast.expr) -> Sequence[object] | None:
         """What tells a variable's columns apart, or None if it is a single column."""
         if node in self.bases:

@@ -31,6 +31,11 @@ class Formula:
     offsets: tuple[ast.expr, ...]
     others: tuple[str, ...]  # the columns that `.` stands for
     removed: tuple[str, ...]  # columns that are named only to be left out
+    absorbed: tuple[tuple[str, ...], ...]  # the columns of each absorbed factor
+
+    @property
+    def absorbed_columns(self) -> list[str]:
+        return list(dict.fromkeys(chain(*self.absorbed)))
 
 
 @functools.lru_cache(maxsize=256)
@@ -52,7 +57,7 @@ def named_columns(text: str) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
 
 @functools.lru_cache(maxsize=256)
 def expand(text: str, others: tuple[str, ...] = ()) -> Formula:
-    left, right = _tree(text).children
+    left, right, *after_bar = _tree(text).children
     response = syntax.expression(left, text)
     if isinstance(response, ast.BinOp) and isinstance(response.op, ast.Add):
         raise FormulaError(
@@ -77,6 +82,8 @@ def expand(text: str, others: tuple[str, ...] = ()) -> Formula:
             terms.append(term)
     variables = {name: expander.variables[name] for term in terms for name in term}
     used = {name for node in [*variables.values(), *offsets] for name in syntax.columns_in(node)}
+    absorbed = _absorbed(after_bar[0].children, text) if after_bar else ()
+    used.update(*absorbed)
     removed = tuple(name for name in named_columns(text)[1] if name not in used)
     return Formula(
         text,
@@ -87,7 +94,23 @@ def expand(text: str, others: tuple[str, ...] = ()) -> Formula:
         tuple(offsets),
         others,
         removed,
+        absorbed,
     )
+
+
+def _absorbed(effects: list[Any], text: str) -> tuple[tuple[str, ...], ...]:
+    def column(tree: Any) -> str:
+        node = syntax.expression(tree, text)
+        match node:
+            case ast.Name():
+                return syntax.column_name(node)
+            case ast.Call(func=ast.Name(id="C"), args=[ast.Name() as inner], keywords=[]):
+                return syntax.column_name(inner)
+        message = "Only columns can be absorbed. Compute this one beforehand."
+        raise syntax.error_at(text, tree.meta.start_pos, message)
+
+    found = _unique(tuple(dict.fromkeys(map(column, effect.children))) for effect in effects)
+    return tuple(found.values())
 
 
 class _Expander:

@@ -22,7 +22,7 @@ from plumbfit.design.layout import Group, Layout
 from plumbfit.design.levels import UNSEEN, Levels
 from plumbfit.errors import DataError, listing, quoted, suggestion
 from plumbfit.kernels.block import MISSING, NO_COLUMN, Block, Coded
-from plumbfit.kernels.doubled import Array, Doubled, Indices, nearest
+from plumbfit.kernels.doubled import Array, Doubled, Indices, Mask, nearest
 from plumbfit.sources.base import Batch, Categories, Want
 
 # For each factor, the labels met, with their rank if the user has ordered them.
@@ -44,6 +44,8 @@ def wanted_columns(nodes: Sequence[ast.expr]) -> dict[str, Want]:
 class FormulaDesign(Design):
     """Open until `with_levels` is called: each block then has the levels of its own rows."""
 
+    refuses_ids = True  # a factor that has a level for nearly every row
+
     def __init__(
         self, formula: Formula, calls: Calls, label_columns: Collection[Hashable], intercept: bool
     ) -> None:
@@ -62,7 +64,7 @@ class FormulaDesign(Design):
             for name, node in formula.variables.items()
             if name not in self.factors
         }
-        self._pieces = code_terms(formula.terms, self.factors, intercept)
+        self._pieces = code_terms(formula.terms, self.factors, intercept or bool(formula.absorbed))
         self.levels: dict[str, Levels] = {}
         self.is_open = bool(self.factors)
         one_each = {name: [0] for name in self.factors}
@@ -72,7 +74,10 @@ class FormulaDesign(Design):
         self._layout, self.width = layout, layout.width
         variables = self.formula.variables
         rounded = np.zeros(self.width, dtype=np.bool_)
-        rounded[-1] = bool(self.formula.offsets) or type(self.formula.response) is not ast.Name
+        rounded[-1] = (
+            bool(self.formula.offsets or self.formula.absorbed)
+            or type(self.formula.response) is not ast.Name
+        )
         for term, span in zip(self.formula.terms, layout.spans, strict=True):
             numeric = [variables[name] for name in term if name not in self.factors]
             rounded[span] = len(numeric) > 1 or any(type(node) is not ast.Name for node in numeric)
@@ -106,10 +111,19 @@ class FormulaDesign(Design):
     def wants(self, response: bool) -> dict[str, Want]:
         nodes = [*self.formula.variables.values(), *self.formula.offsets]
         names = wanted_columns([self.formula.response, *nodes] if response else nodes)
+        names |= dict.fromkeys(self.formula.absorbed_columns, Want.LABELS)
         kinds = dict.fromkeys(self.date_columns, Want.DATES) | dict.fromkeys(
             self.label_columns, Want.LABELS
         )
         return {name: kinds.get(name, Want.NUMBERS) for name in names}
+
+    @property
+    def columns_inside_terms(self) -> list[str]:
+        """The numeric columns that are not terms themselves, so the moments lack their ranges."""
+        if not self.copies and not self.factors:
+            return []
+        terms, wants = set(self.formula.terms), self.wants(response=False).items()
+        return [name for name, want in wants if want.is_numeric and (name,) not in terms]
 
     def encode(self, batch: Batch, exact: bool = False, response: bool = True) -> Block:
         evaluator = Evaluator(self.calls, batch.columns, exact)
@@ -118,7 +132,7 @@ class FormulaDesign(Design):
         categories = self._categories(batch)
         layout = self._layout
         if self.is_open:
-            if batch.rows.start == 0:
+            if self.refuses_ids and batch.rows.start == 0:
                 for name, column in categories.items():
                     leveling.refuse_id(name, column)
             labels = {name: column.labels for name, column in categories.items()}
@@ -140,8 +154,8 @@ class FormulaDesign(Design):
             coded.append(Coded(positions, nearest(values), low))
         if response:
             target = evaluator.columns(self.formula.response)[0]
-            if self.formula.offsets:
-                target = evaluator.operand(self.formula.response) - self.offset(batch, exact)
+            if (offset := self.offset(batch, exact)) is not None:
+                target = evaluator.operand(self.formula.response) - offset
             dense.append(target)
             at.append(layout.width - 1)
         return Block(
@@ -155,10 +169,21 @@ class FormulaDesign(Design):
         )
 
     def offset(self, batch: Batch, exact: bool = False) -> Any:
-        if not self.formula.offsets:
+        formula = self.formula
+        if not formula.offsets and not formula.absorbed:
             return None
-        evaluator = Evaluator(self.calls, batch.columns, exact)
-        return functools.reduce(operator.add, map(evaluator.operand, self.formula.offsets))
+        parts = list(map(Evaluator(self.calls, batch.columns, exact).operand, formula.offsets))
+        if self.absorbed is not None:
+            parts.append(self.absorbed.of(batch, formula.absorbed))
+        for name in formula.absorbed_columns if self.absorbed is None else ():
+            column = batch.columns[name]  # a row without a level must count as missing
+            gaps = column.codes < 0 if isinstance(column, Categories) else ~np.isfinite(column)
+            parts += [np.where(gaps, np.nan, 0.0)] if gaps.any() else []
+        return functools.reduce(operator.add, parts) if parts else None
+
+    def unlinked(self, batch: Batch) -> Mask | None:
+        absorbed = self.absorbed
+        return None if absorbed is None else absorbed.unlinked(batch, self.formula.absorbed)
 
     def _categories(self, batch: Batch) -> dict[str, Categories]:
         evaluator = Evaluator(self.calls, batch.columns)
@@ -193,6 +218,8 @@ class FormulaDesign(Design):
         }
 
     def refuse_unseen(self, batch: Batch, rows: Indices) -> None:
+        if self.absorbed is not None:
+            self.absorbed.refuse_unseen(batch, self.formula.absorbed, rows)
         for name, column in self._categories(batch).items():
             unseen = rows[self.levels[name].numbers(column)[column.codes[rows]] == UNSEEN]
             if len(unseen):

@@ -12,12 +12,14 @@ import numpy as np
 from plumbfit.design.base import Design, MatrixDesign
 from plumbfit.design.formula_design import FormulaDesign, Seen
 from plumbfit.design.levels import in_order, refuse_id_levels, united
-from plumbfit.design.screening import NOTHING, Dropped, screen
+from plumbfit.design.screening import NOTHING, Dropped, screen, sentence
 from plumbfit.errors import DataError, count, listing
 from plumbfit.kernels.block import Block, Combination, Precision
 from plumbfit.kernels.doubled import Array, Indices
-from plumbfit.kernels.moments import Moments, Recipe, moments
-from plumbfit.sources.base import Batch, RemoteSource, Role, Source
+from plumbfit.kernels.moments import NO_ROWS, Moments, Recipe, moments
+from plumbfit.sources.base import Batch, Categories, RemoteSource, Role, Source, describe
+from plumbfit.sources.collecting import rows_by_label
+from plumbfit.sources.sparse import SparseSource
 
 Result = TypeVar("Result")
 
@@ -53,6 +55,9 @@ _PLAIN = Survey()
 class Problem:
     """The first pass also checks the rows, counts those dropped, and settles the levels."""
 
+    has_rows = True  # else its first moments are all there is
+    factors: dict[Precision, Any] | None = None  # of the terms, where several problems share them
+
     def __init__(
         self,
         source: Source,
@@ -67,6 +72,14 @@ class Problem:
         self._refuse_missing = refuse_missing
         self._units: Array | None = None
         self._response: Combination | None = None
+
+    def on(self, source: Source, design: Design | None = None) -> Problem:
+        """The same model of other rows, or of the same ones from another source."""
+        return Problem(source, design or self.design, self.keys, self._refuse_missing)
+
+    @property
+    def is_sparse(self) -> bool:
+        return type(self.source) is SparseSource
 
     def in_units(self, units: Array) -> Problem:
         """The same problem with each position times a power of two; see `Block.in_units`."""
@@ -121,11 +134,17 @@ class Problem:
         return self.source.reduce(work, merge, self.design.width, copies or self._copies)
 
     def moments(self, recipe: Recipe) -> Moments:
+        if self.survey is None:
+            found, survey = self.first_pass(recipe)
+            return self.settle([found], survey)[0]
         exact = recipe.precision is not Precision.PLAIN
-        if self.survey is not None:
-            return self.reduce(
-                lambda batch: moments(self.block(batch, exact), recipe)[0], Moments.merge
-            )
+        return self.reduce(
+            lambda batch: moments(self.block(batch, exact), recipe)[0], Moments.merge
+        )
+
+    def first_pass(self, recipe: Recipe) -> tuple[Moments, Survey]:
+        """With the levels still open, and perhaps no usable row."""
+        exact = recipe.precision is not Precision.PLAIN
 
         def work(batch: Batch) -> tuple[Moments, Survey]:
             found, skipped = moments(self.block(batch, exact), recipe)
@@ -135,18 +154,53 @@ class Problem:
             survey = a[1].merge(b[1])  # refuses too many levels before their moments are built
             return a[0].merge(b[0]), survey
 
-        total, survey = self.reduce(work, merge)
-        self._accept(total.n_rows, survey)
+        return self.reduce(work, merge)
+
+    def moments_by(self, recipe: Recipe, folds: Callable[[Batch], Categories]) -> list[Moments]:
+        """A first pass that gives the moments of each fold which has usable rows."""
+        exact = recipe.precision is not Precision.PLAIN
+
+        def work(batch: Batch) -> tuple[dict[Hashable, Moments], Survey]:
+            block, column = self.block(batch, exact), folds(batch)
+            parts, skipped = {}, [NO_ROWS]
+            for label, rows in rows_by_label(column):
+                parts[label], own = moments(block.take(rows), recipe, not block.is_small)
+                skipped.append(rows[own])
+                if label is None:
+                    self.refuse_unlabelled(batch, np.delete(rows, own))
+            return parts, self.inspect(batch, np.sort(np.concatenate(skipped)))
+
+        def merge(a: Any, b: Any) -> tuple[dict[Hashable, Moments], Survey]:
+            survey = a[1].merge(b[1])
+            both = {label: a[0][label].merge(b[0][label]) for label in a[0] if label in b[0]}
+            return a[0] | b[0] | both, survey
+
+        parts, survey = self.reduce(work, merge, copies=not self.is_sparse)
+        return self.settle([part for part in parts.values() if part.n_rows], survey)
+
+    def refuse_unlabelled(self, batch: Batch, rows: Indices) -> None:
+        """`rows` are usable, but in no fold."""
+        if len(rows):
+            raise DataError(
+                f"{sentence(describe(self.keys[Role.FOLD]))} has no label in "
+                f"{batch.place(rows[0])}. Every row that is used needs a fold: give it one, or "
+                "leave the row out."
+            )
+
+    def settle(self, parts: list[Moments], survey: Survey) -> list[Moments]:
+        """Take in a first pass. Gives its moments by the positions of the settled design."""
+        n_rows = parts[0].n_rows if len(parts) == 1 else sum(part.n_rows for part in parts)
+        self.accept(n_rows, survey)
         if not self.design.is_open:
-            return total
+            return parts
         assert isinstance(self.design, FormulaDesign)
         if isinstance(self.source, RemoteSource):  # one partition may be too small to judge by
             for name, found in survey.seen.items():
-                refuse_id_levels(name, found, total.n_rows)
-        self.design = self.design.with_levels(
+                refuse_id_levels(name, found, n_rows)
+        self.design = design = self.design.with_levels(
             {name: in_order(found) for name, found in survey.seen.items()}
         )
-        return total.select(self.design.labels)
+        return [part.select(design.labels) for part in parts]
 
     def sample(self, size: int) -> Block | None:
         """Rows from all over the source, if that takes no pass."""
@@ -168,7 +222,7 @@ class Problem:
 
         parts, survey = self.source.reduce(work, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
         columns = parts[0][0] if len(parts) == 1 else np.hstack([part[0] for part in parts])
-        self._accept(columns.shape[1], survey)
+        self.accept(columns.shape[1], survey)
         return columns, np.hstack([part[1] for part in parts]) if self.is_weighted else None
 
     def inspect(self, batch: Batch, skipped: Indices) -> Survey:
@@ -184,7 +238,7 @@ class Problem:
             used[skipped] = False
         if isinstance(design, FormulaDesign):
             survey.seen = design.seen(batch, skipped) if design.is_open else {}
-            for name in _inside_terms(design):
+            for name in design.columns_inside_terms:
                 values = batch.columns[name][used]
                 survey.ranges[name] = (
                     [float(values.min()), float(values.max())] if len(values) else [np.inf, -np.inf]
@@ -197,7 +251,7 @@ class Problem:
             survey.counted = np.array([counts.sum(), logs])
         return survey
 
-    def _accept(self, n_rows: int, survey: Survey) -> None:
+    def accept(self, n_rows: int, survey: Survey) -> None:
         self.survey, dropped = survey, survey.dropped
         if n_rows:
             return
@@ -211,12 +265,3 @@ class Problem:
         if dropped.zero_weight:
             raise DataError("All weights are zero. At least one row needs a positive weight.")
         raise DataError("The data have no rows. At least one is needed.")
-
-
-def _inside_terms(design: FormulaDesign) -> list[str]:
-    """The numeric columns that are not terms themselves, so the moments lack their ranges."""
-    if not design.copies and not design.factors:
-        return []
-    terms = set(design.formula.terms)
-    wants = design.wants(response=False).items()
-    return [name for name, want in wants if want.is_numeric and (name,) not in terms]

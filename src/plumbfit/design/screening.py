@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from plumbfit.design.base import Design
 from plumbfit.errors import DataError
 from plumbfit.kernels.doubled import Indices, Mask
 from plumbfit.sources.base import Batch, Categories, Role
+from plumbfit.sources.sparse import SparseRows
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,10 @@ class Dropped:
     zero_weight: int = 0
     by_column: Mapping[str, int] = field(default_factory=dict)  # a row may count for several
     checksum: int = 0  # of their positions, to tell whether two fits left out the same rows
+
+    def as_dict(self) -> dict[str, Any]:
+        by_column = dict(self.by_column)
+        return {"missing": self.missing, "by_column": by_column, "zero_weight": self.zero_weight}
 
     def merge(self, other: Dropped) -> Dropped:
         if other is NOTHING:
@@ -87,15 +93,18 @@ def screen(
     missing = np.zeros(len(rows), dtype=np.bool_)
     by_column = {}
     for key, column in batch.columns.items() if len(rows) else ():
+        offsets = None  # where the values are not those of the columns in order
         if isinstance(column, Categories):
             values = np.where(column.codes[rows] < 0, np.nan, 0.0)[:, None]
+        elif isinstance(column, SparseRows):
+            values, offsets = column.faults(rows)
         else:
             values = column[rows].reshape(len(rows), -1)
         gaps = np.isnan(values)
         refused = np.argwhere(~np.isfinite(values) if refuse_missing else np.isinf(values))
         if len(refused):
             index, offset = refused[0].tolist()
-            subject = sentence(design.describe(key, offset))
+            subject = sentence(design.describe(key, offset if offsets is None else offsets[index]))
             if gaps[index, offset]:
                 raise DataError(
                     f"{subject} is missing in {batch.place(rows[index])}. Fill it in, or pass "
@@ -106,7 +115,7 @@ def screen(
                 "be finite: correct it, or make it NaN to leave the row out."
             )
         missing |= gaps.any(axis=1)
-        counts = gaps.sum(axis=0)
+        counts = gaps.sum(axis=0) if offsets is None else np.bincount(offsets[gaps[:, 0]])
         for offset in np.flatnonzero(counts).tolist():
             by_column[design.column_name(key, offset)] = int(counts[offset])
     if not missing.all():

@@ -15,10 +15,11 @@ from plumbfit.design.formula_design import FormulaDesign, wanted_columns
 from plumbfit.design.learning import learn
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError, count
 from plumbfit.sources import arrays
-from plumbfit.sources.base import CLUSTERS, MemorySource, Role, Source, Want
+from plumbfit.sources.base import LABELLING, MemorySource, Role, Source, Want
 from plumbfit.sources.columns import library_of
 from plumbfit.sources.frames import check_aligned, check_length, is_dask, is_frame, locator
 from plumbfit.sources.options import ReadOptions
+from plumbfit.sources.sparse import SparseSource, is_sparse
 from plumbfit.sources.tables import is_file, open_table
 
 
@@ -28,6 +29,9 @@ class Setup:
     design: Design
     keys: Mapping[Role, Hashable]  # where each side column, such as the weights, is in a batch
     index: Any  # if pandas came in
+
+
+_NO_MORE: Mapping[str, Want] = {}
 
 
 def _read_sides(sides: Mapping[Role, Any], is_remote: bool) -> dict[Hashable, Any]:
@@ -59,7 +63,8 @@ def _matrix_source(
         parts[role] = column = arrays.read_side(role, values, n_rows)
         check_length(len(column), what, n_rows, "X")
     index = check_aligned(given)
-    return MemorySource(parts, n_rows, locator(index)), names, n_columns, index
+    kind = SparseSource if type(X) is not np.ndarray and is_sparse(X) else MemorySource
+    return kind(parts, n_rows, locator(index)), names, n_columns, index
 
 
 def _refuse_second_intercept(names: Collection[Hashable], intercept: bool) -> None:
@@ -89,7 +94,7 @@ def _select(
     keys = {role: values if isinstance(values, str) else role for role, values in sides.items()}
     for role, key in keys.items():
         if isinstance(key, str):
-            wants[key] = wants.get(key, Want.LABELS) if role in CLUSTERS else Want.NUMBERS
+            wants[key] = wants.get(key, Want.LABELS) if role in LABELLING else Want.NUMBERS
     check_aligned({role.value: values for role, values in sides.items()}, table.index, "data")
     return table.select(wants, _read_sides(sides, table.is_remote)), keys  # type: ignore[return-value]
 
@@ -101,27 +106,32 @@ def for_formula(
     intercept: bool | None,
     functions: Mapping[str, Callable[..., Any]],
     options: ReadOptions,
+    more: Mapping[str, Want] = _NO_MORE,
 ) -> Setup:
+    """`more` are other columns to read, such as those that make groups."""
     left, named, has_dot = formulas.named_columns(text)
     side_columns = [values for values in sides.values() if isinstance(values, str)]
     formula = formulas.expand(text)
     calls = checked_calls(formula, functions)
     if intercept and not formula.intercept:
         raise OptionError("The formula removes the intercept, but intercept=True. Leave one out.")
-    table = open_table(data, options, {*named, *side_columns})
+    table = open_table(data, options, {*named, *side_columns, *more})
     if has_dot:
-        taken = {"", *left, *side_columns, *wanted_columns(formula.offsets)}
+        taken = {"", *left, *side_columns, *wanted_columns(formula.offsets), *more}
+        taken.update(formula.absorbed_columns)
         formula = formulas.expand(text, tuple(n for n in map(str, table.names) if n not in taken))
         calls = checked_calls(formula, functions)
-    intercept = formula.intercept and intercept is not False
-    if not formula.terms and not intercept:
+    intercept = formula.intercept and intercept is not False and not formula.absorbed
+    if not formula.terms and not intercept and not formula.absorbed:
         raise DataError("The formula has no terms and no intercept, so there is nothing to fit.")
     _refuse_second_intercept(formula.variables, intercept)
     for name in formula.removed:
         table.find(name)
     wants = wanted_columns([formula.response, *formula.variables.values(), *formula.offsets])
+    wants = dict.fromkeys(formula.absorbed_columns, Want.LABELS) | wants
+    wants |= {name: want for name, want in more.items() if name not in wants}
     source, keys = _select(table, wants, sides)
-    weighing = tuple(key for role, key in keys.items() if role not in CLUSTERS)
+    weighing = tuple(key for role, key in keys.items() if role not in LABELLING)
     learn(calls, source, weighing, keys.get(Role.FREQUENCY))
     design = FormulaDesign(
         formula, calls, [key for key in source.factors if key in wants], intercept
@@ -131,14 +141,18 @@ def for_formula(
 
 
 def for_new_rows(
-    design: Design, data: Any, sides: Mapping[Role, Any], options: ReadOptions
+    design: Design,
+    data: Any,
+    sides: Mapping[Role, Any],
+    options: ReadOptions,
+    more: Mapping[str, Want] = _NO_MORE,
 ) -> Setup:
     """`sides` has `Role.Y` if the response is needed: its values, or None to find it by name."""
     others: dict[Role, Any] = {role: values for role, values in sides.items() if role is not Role.Y}
     if isinstance(design, FormulaDesign):
         if sides.get(Role.Y) is not None:
             raise ArgumentTypeError("A formula finds its response in the data. Leave out y.")
-        wants = design.wants(response=Role.Y in sides)
+        wants = {**more, **design.wants(response=Role.Y in sides)}
         is_bare = library_of(data) in ("", "numpy") and not is_frame(data) and not is_file(data)
         if len(wants) == 1 and is_bare and not _is_records(data) and not is_dask(data):
             data = dict.fromkeys(wants, data)

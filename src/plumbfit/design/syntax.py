@@ -19,7 +19,9 @@ MAX_TOKENS = 40_000  # names, numbers and symbols; the parser's time goes by the
 MAX_DEPTH = 150
 
 _GRAMMAR = r"""
-formula: either "~" sum
+formula: either "~" sum ("|" absorbed)?
+absorbed: effect ("+" effect)*
+effect: (column | call) ((":" | "^") (column | call))*
 
 !sum: ("+" | "-")? product (("+" "-"? | "-") product)*
 !?product: interaction (("*" | "/") interaction)*
@@ -114,6 +116,8 @@ def _explain(text: str, position: int, start: str) -> str:
         return f"This {found} is not closed."
     if found == "~":
         return "A formula has one ~, with the response before it, as in y ~ a + b."
+    if "|" in re.sub(r"\(.*?\)|`.*?`", "", text[text.find("~") : position]):
+        return "After the | come only columns to absorb, as in y ~ x | firm + state:year."
     if found == ",":
         return "A comma is not expected here. A list takes square brackets, as in knots=[1, 2]."
     if found in "<>=%&|":

@@ -82,9 +82,13 @@ def _squares(sums: Array, n_clusters: int) -> Array:
 
 
 def cluster_meat(
-    passes: Passes, line: Combination, slope: Callable[[Array], Array]
+    passes: Passes, line: Combination, slope: Callable[[Array], Array], by_fewest: bool
 ) -> tuple[Array, list[int]]:
-    """In working coordinates, with the number of clusters by each column."""
+    """In working coordinates, with the number of clusters by each column.
+
+    Each part of a two-way sum is corrected for its own count of clusters or, `by_fewest`, all for
+    the least count, as fixest does.
+    """
     roles = [role for role in CLUSTERS if role in passes.problem.keys]
 
     def work(rows: Rows, residuals: Array) -> _Scores:
@@ -109,8 +113,9 @@ def cluster_meat(
             f"{sentence(describe(passes.problem.keys[roles[counts.index(min(counts))]]))} puts all "
             'rows in one cluster. Clustered errors need at least two; otherwise use cov="HC3".'
         )
-    meat = sum(_squares(total.sums, n) for total, n in zip(totals, counts, strict=True))
+    sizes = [min(counts)] * 3 if by_fewest else [*counts, 0]
+    meat = sum(_squares(total.sums, n) for total, n in zip(totals, sizes, strict=False))
     if found.pairs:
         keys, sums = found.pooled()
-        meat = meat - _squares(sums, len(keys))
+        meat = meat - _squares(sums, sizes[-1] or len(keys))
     return np.asarray(meat), counts

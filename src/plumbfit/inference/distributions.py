@@ -11,7 +11,7 @@ from typing import Any
 from plumbfit.errors import OptionError, printable, quoted
 
 
-def t_pvalue(t: Any, df: float) -> Any:
+def t_pvalue(t: Any, df: Any) -> Any:
     from scipy.special import stdtr
 
     return 2 * stdtr(df, -abs(t))
@@ -22,12 +22,12 @@ def check_level(level: float) -> None:
         raise OptionError(f"level must lie between 0 and 1, such as 0.95, not {quoted(level)}.")
 
 
-def t_critical(level: float, df: float) -> float:
+def t_critical(level: float, df: Any) -> Any:
     """The half-width, in standard errors, of an interval with this confidence."""
     from scipy.special import stdtrit
 
     check_level(level)
-    return -float(stdtrit(df, (1 - float(level)) / 2))
+    return -stdtrit(df, (1 - float(level)) / 2)
 
 
 def f_pvalue(f: float, df_top: float, df_bottom: float) -> float:

@@ -82,6 +82,11 @@ def structural_findings(
         message = "The fit is exact, apart from rounding, so its standard errors are 0."
         remedy = "If that is a surprise, check whether the response was computed from the terms."
         yield Finding("exact-fit", "note", message, remedy)
+    yield from general_findings(design, solution, converged)
+
+
+def general_findings(design: Design, solution: Solution, converged: bool) -> Iterator[Finding]:
+    """Those that any kind of fit can have."""
     if solution.digits < _FEW_DIGITS and converged:
         message = (
             f"Only about {count(solution.digits // 1, 'digit')} of the coefficients can be trusted."

@@ -27,6 +27,8 @@ def _row_keys(rows: Rows) -> Array:
     columns = list(block.dense_columns()[1:])
     for coded in block.coded:
         columns += [coded.positions] + ([] if coded.values is None else [coded.values])
+    if block.sparse is not None:
+        columns += list((block.sparse @ np.random.default_rng(0).random((block.width - 1, 2))).T)
     keys = np.zeros(block.n_rows, dtype=np.uint64)
     for column in columns:
         keys ^= (column.astype(np.float64) + 0.0).view(np.uint64)

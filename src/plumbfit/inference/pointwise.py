@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from plumbfit.design.problem import Problem, Result
-from plumbfit.inference.residual_tests import Inspection, _Part
 from plumbfit.inference.sandwich import FULL_LEVERAGE
 from plumbfit.kernels.block import Block
 from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.solvers.solution import Solution
-from plumbfit.solvers.working import Coordinates, Rows
+from plumbfit.solvers.working import Coordinates
 from plumbfit.sources.base import Batch, Role
 
 _ROUNDING = 1e-13  # relative to the largest terms of a residual
@@ -141,12 +140,3 @@ def are_own_rows(sweep: Sweep, signature: Array, n_used: int) -> bool:
 def cooks_contour(leverage: Array, distance: float, rank: int) -> Array:
     """The standardized residual at which a row has this Cook's distance."""
     return np.sqrt(distance * rank * (1 - leverage) / leverage)
-
-
-class BriefInspection(Inspection):
-    """The sums and the suspects alone, so that a file may be larger than memory."""
-
-    def _work(self, rows: Rows, r: Array) -> _Part:
-        part = super()._work(rows, r)
-        part.table = np.empty((len(part.table), 0))
-        return part

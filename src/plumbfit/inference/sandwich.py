@@ -89,10 +89,19 @@ def _quantile_equations(
 
 
 def estimate(
-    passes: Passes, solution: Solution, loss: Loss, kind: str, nobs: int, lags: int = 0
+    passes: Passes,
+    solution: Solution,
+    loss: Loss,
+    kind: str,
+    nobs: int,
+    lags: int = 0,
+    absorbed: int = 0,
 ) -> Covariance:
-    """`loss` is as it was minimised, and `nobs` counts each row as often as it occurs."""
-    at, line, df = passes.coordinates, solution.residual, nobs - solution.rank
+    """`loss` is as it was minimised, and `nobs` counts each row as often as it occurs.
+
+    `absorbed` effects take so many further degrees of freedom.
+    """
+    at, line, df = passes.coordinates, solution.residual, max(0, nobs - solution.rank - absorbed)
     if kind == "HAC" and lags >= nobs:
         raise DataError(
             f"lags={lags} needs more rows than the {nobs:,} that were used. Use fewer lags."
@@ -108,7 +117,7 @@ def estimate(
 
     found = Covariance(kind, equations.unit * math.sqrt(at.total_weight), df, lags=lags)
     if kind == "cluster":
-        meat, found.clusters = cluster_meat(passes, line, equations.slope)
+        meat, found.clusters = cluster_meat(passes, line, equations.slope, absorbed > 0)
         meat *= (nobs - 1) / df if df else math.nan
         found.df = min(found.clusters) - 1
     elif kind == "HAC":

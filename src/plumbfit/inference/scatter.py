@@ -16,7 +16,7 @@ import numpy as np
 
 from plumbfit.inference.pointwise import Sweep, Values
 from plumbfit.kernels.doubled import Array, Indices
-from plumbfit.sources.threads import ordered_map
+from plumbfit.kernels.threads import ordered_map
 
 MOST_POINTS = 5000  # beyond this many rows, a picture shows their density
 _WORST = 50  # rows that a cloud keeps by their score

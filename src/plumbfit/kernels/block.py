@@ -52,6 +52,7 @@ class Block:
     lows: Sequence[tuple[int, Array]] = ()  # low-order parts, by dense column number
     coded: Sequence[Coded] = ()
     labels: tuple[Hashable, ...] = ()  # of the terms, while blocks may differ in their levels
+    sparse: Any = None  # SciPy's compressed rows, for the positions from 1 on
 
     @property
     def is_small(self) -> bool:
@@ -69,11 +70,12 @@ class Block:
         coded = [Coded(c.positions[rows], part(c.values), part(c.low)) for c in self.coded]
         return replace(
             self,
-            n_rows=len(dense[0] if dense else coded[0].positions),
+            n_rows=len(dense[0] if dense else np.arange(self.n_rows)[rows]),
             dense=dense,
             weights=part(self.weights),
             lows=[(column, low[rows]) for column, low in self.lows],
             coded=coded,
+            sparse=part(self.sparse),
         )
 
     def without_response(self) -> Block:
@@ -81,15 +83,16 @@ class Block:
         dense = [*self.dense[:-1], *([last[:, :-1]] if last.ndim == 2 else [])]
         at, n_dense = None if self.at is None else self.at[:-1], len(self.dense_positions) - 1
         lows = [(column, low) for column, low in self.lows if column < n_dense]
-        return Block(self.n_rows, self.width - 1, dense, self.weights, at, lows, self.coded)
+        return Block(
+            self.n_rows, self.width - 1, dense, self.weights, at, lows, self.coded, (), self.sparse
+        )
 
     def with_columns(self, columns: Sequence[Array], weights: Array | None) -> Block:
         """With more dense columns at the end, and other weights."""
         width = self.width + len(columns)
         at = None if self.at is None else np.append(self.at, np.arange(self.width, width))
-        return Block(
-            self.n_rows, width, [*self.dense, *columns], weights, at, self.lows, self.coded
-        )
+        dense = [*self.dense, *columns]
+        return Block(self.n_rows, width, dense, weights, at, self.lows, self.coded, (), self.sparse)
 
     def dense_columns(self) -> Array:
         """A float64 copy of the ones and the dense columns, one in each row of the result."""
@@ -113,6 +116,9 @@ class Block:
             rows = np.flatnonzero(coded.positions >= 0)
             columns[coded.positions[rows], rows] = values[rows]
             columns[0, (coded.positions == MISSING) | ~np.isfinite(values)] = np.nan
+        if (sparse := self.sparse) is not None:
+            rows = np.repeat(np.arange(self.n_rows), np.diff(sparse.indptr))
+            columns[sparse.indices + 1, rows] = sparse.data
         return columns
 
     def usable(self, columns: Array) -> Mask:
@@ -130,8 +136,12 @@ class Block:
             unit = units[np.maximum(c.positions, 0)]
             values = unit if c.values is None else c.values * unit
             coded.append(Coded(c.positions, values, None if c.low is None else c.low * unit))
+        if (sparse := self.sparse) is not None:
+            sparse = sparse.copy()
+            sparse.data *= units[sparse.indices + 1]
         return replace(
             self,
+            sparse=sparse,
             dense=[self.dense_columns()[1:].T * by_column],
             weights=None if self.weights is None else self.weights * units[0],
             lows=[(column, low * by_column[column]) for column, low in self.lows],
@@ -145,9 +155,14 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     def join(parts: Sequence[Any]) -> Any:
         return None if parts[0] is None else np.concatenate(parts)
 
-    first = blocks[0]
+    first, sparse = blocks[0], None
+    if first.sparse is not None:
+        from scipy.sparse import vstack
+
+        sparse = vstack([block.sparse for block in blocks], format="csr")
     return replace(
         first,
+        sparse=sparse,
         n_rows=sum(block.n_rows for block in blocks),
         dense=[np.hstack([block.dense_columns()[1:] for block in blocks]).T],
         weights=join([block.weights for block in blocks]),
@@ -179,7 +194,10 @@ class Combination:
         """One value per row, not finite where an input is not."""
         out = np.empty(block.n_rows) if out is None else out
         if self.exact or not block.is_small:
-            from plumbfit.kernels.compiled.launch import combine
+            if block.sparse is None:
+                from plumbfit.kernels.compiled.launch import combine
+            else:
+                from plumbfit.kernels.sparse import combine  # type: ignore[assignment]
 
             return combine(block, self, out)
         columns = block.columns()

@@ -71,20 +71,39 @@ class Moments:
         products[:, moved] = products[:, moved] + products[:, :1] * step[None, :]
         return replace(self, products=products, shift=shift)
 
+    def centred_shift(self) -> Array:
+        """Moved to the mean, for shifted columns that the weights leave nearly constant."""
+        gram = self.products.hi
+        nearly = gram[0] ** 2 > (1 - 1e-6) * gram[0, 0] * gram.diagonal()
+        return np.where(nearly & (self.shift != 0), self.shift + gram[0] / gram[0, 0], self.shift)
+
+    def in_units(self, units: Array) -> Moments:
+        """Those of `Block.in_units`."""
+        scale = np.append(1.0, units[1:])
+        return replace(
+            self,
+            products=self.products.scaled(np.outer(scale * units[0], scale)),
+            shift=self.shift * scale,
+            minimum=self.minimum * scale,
+            maximum=self.maximum * scale,
+            log_weights=self.log_weights + self.n_rows * math.log(units[0]),
+        )
+
+    def at(self, positions: Indices) -> Moments:
+        products = self.products[positions[:, None], positions]
+        vectors = self.shift[positions], self.minimum[positions], self.maximum[positions]
+        return Moments(products, *vectors, self.n_rows, self.log_weights)
+
     def select(self, labels: tuple[Hashable, ...]) -> Moments:
         """The moments with these terms, in this order. One that no row had is all zeros."""
         known = {label: position for position, label in enumerate(self.labels, 1)}
         positions = np.array([0, *(known.get(label, -1) for label in labels), len(known) + 1])
-        absent = positions < 0
-
-        def pick(values: Array) -> Array:
-            return np.where(absent, 0.0, values[positions])
-
-        products = self.products[positions[:, None], positions]
-        for part in (products.hi, products.lo):
+        found, absent = self.at(positions), positions < 0
+        for part in (found.products.hi, found.products.lo):
             part[absent] = part[:, absent] = 0.0
-        ranges = pick(self.minimum), pick(self.maximum)
-        return Moments(products, pick(self.shift), *ranges, self.n_rows, self.log_weights, labels)
+        found.shift[absent] = found.minimum[absent] = found.maximum[absent] = 0.0
+        found.labels = labels
+        return found
 
 
 def moments(block: Block, recipe: Recipe, compiled: bool = False) -> tuple[Moments, Indices]:
@@ -98,9 +117,13 @@ def moments(block: Block, recipe: Recipe, compiled: bool = False) -> tuple[Momen
     )
     if block.is_small and not needs_kernel and not compiled:
         return _small_moments(block, recipe)
+    shift = rough_centre(block, recipe.centred) if recipe.shift is None else recipe.shift
+    if block.sparse is not None:
+        from plumbfit.kernels.sparse import sparse_moments
+
+        return sparse_moments(block, shift, recipe)
     from plumbfit.kernels.compiled.launch import accumulate
 
-    shift = rough_centre(block, recipe.centred) if recipe.shift is None else recipe.shift
     products, minimum, maximum, log_weights, skipped = accumulate(block, shift, recipe)
     n_rows = block.n_rows - len(skipped)
     return Moments(products, shift, minimum, maximum, n_rows, log_weights, block.labels), skipped

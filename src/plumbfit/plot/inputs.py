@@ -69,7 +69,7 @@ def check_count(option: str, value: Any) -> None:
 
 
 def has_leverage(fit: Fit) -> bool:
-    return fit._record.solution.root is not None and getattr(fit, "penalty", None) is None
+    return fit._record.solution.root is not None and fit._record.design.absorbed is None
 
 
 def open_rows(

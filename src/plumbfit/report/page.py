@@ -15,7 +15,7 @@ from plumbfit.design.problem import WEIGHING
 from plumbfit.errors import ArgumentTypeError, OptionError, printable
 from plumbfit.inference.assumptions import assumption_findings
 from plumbfit.inference.findings import Finding
-from plumbfit.inference.pointwise import BriefInspection
+from plumbfit.inference.residual_tests import Inspection
 from plumbfit.plot import canvas, curves, inputs
 from plumbfit.report import pictures, wording
 from plumbfit.results import diagnostics, summary
@@ -41,7 +41,7 @@ def _findings(fit: Fit, data: Any, y: Any, options: Mapping[str, Any]) -> list[F
         passes, _ = diagnostics.own_rows(record, data, y, given, read_options(reading, fit.report))
     except OptionError:
         return None
-    found = BriefInspection(passes, record.solution, fit._is_squared)
+    found = Inspection(passes, record.solution, fit._is_squared)
     more = list(assumption_findings(passes, record.solution, found, fit.cov_type))
     return more if more or found.is_testable else None
 

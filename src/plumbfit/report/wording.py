@@ -62,7 +62,7 @@ def _keywords(fit: Fit) -> dict[str, str]:
     if isinstance(design, FormulaDesign):
         if own := dict.fromkeys(map(syntax.function_name, design.calls.own)):
             found["functions"] = f"{{{', '.join(sorted(f'{name!r}: {name}' for name in own))}}}"
-        has_intercept = design.formula.intercept
+        has_intercept = design.formula.intercept and not design.absorbed
     else:
         has_intercept = True
     if has_intercept and not design.intercept:
@@ -70,13 +70,13 @@ def _keywords(fit: Fit) -> dict[str, str]:
     found |= {role.value: side(role) for role in WEIGHING if role.value in sides}
     if settings.loss != "squared":
         found["loss"] = _loss(fit)
-    for name in ("ridge", "lasso"):
-        if amount := getattr(getattr(fit, "penalty", None), name, 0):
-            found[name] = repr(float(amount))
+    for name in ("ridge", "lasso", "standardize", "positive") if fit.penalty else ():
+        if value := getattr(fit.penalty, name):
+            found[name] = repr(value)
     if fit.cov_type == "cluster":
         roles = [role for role in (Role.CLUSTER, Role.SECOND_CLUSTER) if role.value in sides]
         found["cluster"] = f"[{', '.join(map(side, roles))}]" if roles[1:] else side(roles[0])
-    elif fit.cov_type in KINDS:
+    elif fit.cov_type in KINDS and fit.penalty is None:
         found["cov"] = repr(fit.cov_type)
     if fit.cov_type == "HAC":
         found["lags"] = str(fit._covariance.lags)
@@ -85,7 +85,7 @@ def _keywords(fit: Fit) -> dict[str, str]:
     if settings.solver == "gradient descent":
         # A fit does not keep the settings, but all that converge reach the same coefficients.
         found["solver"] = "plumbfit.GradientDescent()" if fit.converged else "solver"
-    elif settings.solver != "auto":
+    elif settings.solver not in ("auto", "iterative"):
         found["solver"] = repr(settings.solver)
     return found
 

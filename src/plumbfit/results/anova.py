@@ -42,6 +42,7 @@ def anova(*fits: Fit, type: int | str = 1) -> Any:
     if not isinstance(type, int | str) or type not in _TYPES:
         raise OptionError(f"type must be 1 (sequential) or 2, not {quoted(type)}.")
     for fit in fits:
+        fit._record.refuse_special("An analysis of variance")
         if fit.cov_type not in ("classical", "known") or not fit.converged:
             raise OptionError(
                 "anova needs least squares fits with classical errors. For others, fit.test(term) "

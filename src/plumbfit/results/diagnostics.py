@@ -67,6 +67,7 @@ def own_rows(
     record: Record, data: Any, y: Any, given: Mapping[str, Any], options: ReadOptions
 ) -> tuple[Passes, Any]:
     """Passes over the data that the fit was made from, and their pandas index."""
+    record.refuse_special("A check of the residuals")
     if record.solution.root is None:
         raise OptionError("A fit with more columns than rows has no residuals to examine.")
     sides: dict[Role, Any] = {Role.Y: y}

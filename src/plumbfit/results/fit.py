@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -13,7 +13,7 @@ import numpy as np
 from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.design.setup import for_new_rows
 from plumbfit.errors import DataError, OptionError
-from plumbfit.inference import distributions, findings, hypotheses, laboratory
+from plumbfit.inference import distributions, findings, hypotheses, laboratory, wide_findings
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.distributions import Test
 from plumbfit.inference.findings import Finding
@@ -25,6 +25,8 @@ from plumbfit.results.intervals import Intervals
 from plumbfit.results.record import Record
 from plumbfit.results.tables import named_table, row_table
 from plumbfit.solvers.descent_settings import History
+from plumbfit.solvers.penalised.settings import Penalty
+from plumbfit.solvers.solution import unshift
 from plumbfit.sources.base import Role
 from plumbfit.sources.columns import library_of
 from plumbfit.sources.options import read_options
@@ -140,16 +142,17 @@ class Fit:
     @property
     def dropped(self) -> dict[str, Any]:
         """How many rows were left out: for `missing` values, `by_column`, and for `zero_weight`."""
-        dropped = self._record.dropped
-        return {
-            "missing": dropped.missing,
-            "by_column": dict(dropped.by_column),
-            "zero_weight": dropped.zero_weight,
-        }
+        absorbed = self._record.design.absorbed
+        more = {} if absorbed is None else {"singletons": absorbed.singletons}
+        return self._record.dropped.as_dict() | more
 
     @property
     def rank(self) -> int:
-        return self._record.solution.rank
+        """With any absorbed effects. After a penalty, the coefficients that are not 0."""
+        record = self._record
+        if record.design.absorbed is None:
+            return record.solution.rank
+        return min(self.nobs, record.solution.rank + record.design.absorbed.df())
 
     @property
     def df_resid(self) -> int:
@@ -157,7 +160,23 @@ class Fit:
 
     @property
     def df_model(self) -> int:
-        return self.rank - self._record.design.intercept
+        return self._record.solution.rank - self._record.design.intercept
+
+    @property
+    def penalty(self) -> Penalty | None:
+        """The ridge and the lasso as given or chosen, and the `path` of cross-validation."""
+        return self._record.penalty
+
+    @cached_property
+    def effects(self) -> Mapping[str, Mapping[Any, float]]:
+        """For each absorbed factor, the effect of each level. The first carries the intercept."""
+        absorbed, line = self._record.design.absorbed, self._record.solution.residual
+        constant = unshift(-line.coef.hi[:-1], -line.coef.lo[:-1], line.shift)[0]
+        found: dict[str, dict[Any, float]] = {}
+        for effect in absorbed.effects if absorbed else ():
+            values = (effect.values + (0.0 if found else constant)).tolist()
+            found[effect.name] = dict(zip(effect.labels, values, strict=True))
+        return found
 
     @property
     def loss(self) -> Loss | None:
@@ -169,16 +188,24 @@ class Fit:
         return self._record.settings.loss == "squared"
 
     @property
+    def _has_df(self) -> bool:
+        """Whether it is known how many degrees of freedom the fit has used."""
+        record = self._record
+        is_unranked = record.settings.solver == "iterative" and record.solution.dependence
+        return record.penalty is None and not is_unranked
+
+    @property
     def sigma(self) -> float:
         """The residual standard deviation, from the unbiased estimate of the variance.
 
-        For `loss="huber"`, the robust scale. NaN for other losses.
+        For `loss="huber"`, the robust scale. NaN for other losses, and after a penalty.
         """
         record = self._record
         if record.settings.loss != "squared":
             return self.scale
-        df = record.solution.extent.n_rows - record.solution.rank
-        return record.solution.residual_norm / math.sqrt(df) if df else math.nan
+        df = record.solution.extent.n_rows - self.rank
+        is_known = df and (record.solution.root is not None or self._has_df)
+        return record.solution.residual_norm / math.sqrt(df) if is_known else math.nan
 
     @property
     def sigma_mle(self) -> float:
@@ -196,9 +223,11 @@ class Fit:
 
     @property
     def objective(self) -> float:
-        """The weighted sum of the loss over the rows."""
-        outcome, norm = self._record.outcome, self._record.solution.residual_norm
-        return norm * norm if outcome is None else outcome.objective
+        """The weighted sum of the loss over the rows, and any penalty."""
+        record, norm = self._record, self._record.solution.residual_norm
+        if record.outcome is not None:
+            return record.outcome.objective
+        return norm * norm + (0.0 if record.penalty is None else record.penalty.value)
 
     def _share(self, part: float) -> float:
         solution = self._record.solution
@@ -208,14 +237,27 @@ class Fit:
     @property
     def r2(self) -> float:
         """Uncentred if there is no intercept, and NaN if the response is constant."""
+        return self.r2_within if self._record.design.absorbed is None else 1 - self._unexplained
+
+    @property
+    def r2_within(self) -> float:
+        """The share that the terms explain of what absorbed effects leave. Without any, `r2`."""
         return self._share(self._record.solution.explained_norm)
 
     @property
+    def _unexplained(self) -> float:
+        absorbed, norm = self._record.design.absorbed, self._record.solution.residual_norm
+        if absorbed is None:
+            return self._share(norm)
+        return min(1.0, norm / absorbed.total_norm) ** 2 if absorbed.total_norm else math.nan
+
+    @property
     def adj_r2(self) -> float:
-        if not self.df_resid:
+        design = self._record.design
+        if not self.df_resid or not self._has_df:
             return math.nan
-        unexplained = self._share(self._record.solution.residual_norm)
-        return 1 - unexplained * (self.df_resid + self.df_model) / self.df_resid
+        has_mean = design.intercept or design.absorbed is not None
+        return 1 - self._unexplained * (self.nobs - has_mean) / self.df_resid
 
     @cached_property
     @np.errstate(all="ignore")
@@ -241,7 +283,7 @@ class Fit:
         logs = solution.extent.log_weights
         if self._record.settings.loss == "absolute":
             return logs - n * (math.log(2 * self.objective / n) + 1) if self.objective else math.inf
-        if not self._is_squared:
+        if not self._is_squared or not self._has_df:
             return math.nan
         if self.chi_square is not None:
             return (logs - self.objective - n * math.log(2 * math.pi)) / 2
@@ -291,7 +333,13 @@ class Fit:
         """Those that need no further pass. `diagnose` gives the rest."""
         record = self._record
         design, solution = record.design, record.solution
+        if record.penalty is not None:
+            return tuple(wide_findings.penalty_findings(design, solution, record.penalty))
+        if design.absorbed is not None:
+            own = wide_findings.absorbed_findings(design, solution, self.df_resid)
+            return *own, *findings.covariance_findings(design, solution, self._covariance, None)
         return (
+            *(wide_findings.iterative_findings() if record.settings.solver == "iterative" else ()),
             *findings.structural_findings(
                 design, solution, record.settings.collinear, self.converged
             ),
@@ -303,6 +351,8 @@ class Fit:
     @np.errstate(all="ignore")
     def test(self, hypothesis: str | Sequence[str]) -> Test:
         """The F test of linear restrictions, such as "a = b, c = 0", or that a whole term is 0."""
+        if self._record.design.absorbed is None:
+            self._record.refuse_special("A test")
         if self.cov_type == "none":
             raise OptionError(
                 'A test needs standard errors, but this fit has none. Fit again without cov="none".'
@@ -353,6 +403,7 @@ class Fit:
 
     @cached_property
     def _intervals(self) -> Intervals:
+        self._record.refuse_special("An interval")
         sigma = 1.0 if self.chi_square else self.sigma if self._is_squared else math.nan
         return Intervals(self._record, self._predictor, self._covariance, sigma)
 

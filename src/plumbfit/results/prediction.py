@@ -44,6 +44,8 @@ def on_batch(record: Record, line: Combination, batch: Batch, out: Array | None 
         screen(design, batch, rows)
         values[rows] = np.nan
     dependence = record.solution.dependence
+    if not is_residual and (unlinked := design.unlinked(batch)) is not None:
+        return Values(values, np.flatnonzero(unlinked & ~np.isnan(values)))
     if dependence is None or is_residual:
         return Values(values, NO_ROWS)
     misses = np.max([np.abs(probe(block)) for probe in dependence.probes], axis=0)
@@ -108,6 +110,11 @@ def in_original_units(record: Record, values: Array) -> Array:
         raise OptionError(
             f"original_units=True can undo a logarithm, but the response is {design.response}. "
             "Transform the predictions yourself."
+        )
+    if not record.has_smearing:
+        raise OptionError(
+            "original_units=True needs a second pass over the fit's rows, and a stream does not "
+            "keep them. Fit the files together, or take the exponential for the median."
         )
     log = smearing.logarithm(design)
     return values if log is None else smearing.undo(log, values, record.smearing or 1.0)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from plumbfit.design.base import Design
 from plumbfit.design.screening import Dropped
+from plumbfit.errors import OptionError
 from plumbfit.inference.covariance import Covariance
 from plumbfit.losses import SQUARED, Absolute, Huber, Loss, Power, Quantile, Squared
+from plumbfit.solvers.penalised.settings import Penalty
 from plumbfit.solvers.smooth import HUBER_THRESHOLD
 from plumbfit.solvers.solution import Outcome, Solution
 
@@ -50,7 +53,37 @@ class Record:
     ranges: dict[str, list[float]] = field(default_factory=dict)  # of columns inside terms
     covariance: Covariance | None = None  # None is the classical one
     outcome: Outcome | None = None  # None for least squares in closed form
-    smearing: float | None = None  # for a response that is a logarithm
+    smearing: float | None = None  # for a response that is a logarithm; NaN from a stream
+    penalty: Penalty | None = None
+
+    @property
+    def has_smearing(self) -> bool:
+        return self.smearing is None or not math.isnan(self.smearing)
+
+    @property
+    def may_be_undetermined(self) -> bool:
+        """Whether some new rows could have no single prediction."""
+        if (absorbed := self.design.absorbed) is not None:
+            return any(effect.links for effect in absorbed.effects)
+        return self.solution.dependence is not None
+
+    def refuse_special(self, what: str) -> None:
+        """For whatever needs the factor of all the coefficients."""
+        if self.penalty is not None:
+            raise OptionError(
+                f"{what} is not valid after a penalty or a bound, which bias the coefficients. "
+                "Judge such a fit on held-out rows, or fit again without."
+            )
+        if self.design.absorbed is not None:
+            raise OptionError(
+                f"{what} needs the uncertainty of the absorbed effects, which is never computed. "
+                "Put the factors among the terms, as in y ~ x + C(firm), if they are small enough."
+            )
+        if self.settings.solver == "iterative":
+            raise OptionError(
+                f"{what} needs a factor of X, and a sparse X this wide is solved without one. "
+                "Judge the fit on held-out rows, or use fewer columns."
+            )
 
     @property
     def loss(self) -> Loss | None:

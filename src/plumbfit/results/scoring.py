@@ -14,6 +14,7 @@ from plumbfit.inference import smearing
 from plumbfit.results import prediction
 from plumbfit.results.fit import Fit
 from plumbfit.results.intervals import COLUMNS
+from plumbfit.results.tables import distinct
 from plumbfit.results.writing import writer_for
 from plumbfit.sources.base import Role, Want
 from plumbfit.sources.options import ReadOptions
@@ -41,15 +42,15 @@ def score_file(
     if side is not None:
         wants = wants | {side[1]: Want.NUMBERS}
     added = ["prediction", *(() if level is None else COLUMNS[1:-1])]
-    scales = [False, True] if smearing.logarithm(design) else [False]
+    scales = [False, True] if smearing.logarithm(design) and record.has_smearing else [False]
     if len(scales) == 2:
         added += [f"{name}_{smearing.original_name(design)}" for name in added]
     if level is not None:
         added.append(COLUMNS[-1])
-    if is_deficient := record.solution.dependence is not None:
+    if is_deficient := record.may_be_undetermined:
         added.append("undetermined")
     wanted = [*map(str, table.names), *added]
-    names = _distinct(wanted)
+    names = distinct(wanted)
     n_missing = n_open = 0
 
     def frames() -> Iterator[pl.DataFrame]:
@@ -106,15 +107,3 @@ def _precision(fit: Fit, table: StreamTable, column: str | None) -> tuple[Role, 
     if side is not None and column is None and side[1] not in table.names:
         raise fit._intervals.refusal(*side)
     return side
-
-
-def _distinct(names: list[str]) -> list[str]:
-    """A name that is taken gets a number, so that no column is lost."""
-    taken: dict[str, None] = {}
-    for name in names:
-        new, number = name, 1
-        while new in taken:
-            number += 1
-            new = f"{name}_{number}"
-        taken[new] = None
-    return list(taken)

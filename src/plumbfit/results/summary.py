@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from plumbfit.errors import count, listing, printable
 from plumbfit.inference.findings import Finding
 from plumbfit.results.record import Record
+from plumbfit.solvers.penalised.settings import Penalty
 from plumbfit.sources.base import Role
 
 SHORT = 40  # rows of the table in a repr
@@ -54,15 +55,23 @@ def statistic(value: float) -> str:
     return f"{value:.2f}" if abs(value) < 1e6 else number(value, 3)
 
 
-def rows_used(record: Record) -> str:
-    dropped, text = record.dropped, f"{count(record.solution.extent.n_rows, 'row')} used"
-    if dropped.missing:
-        worst = sorted(dropped.by_column.items(), key=lambda item: -item[1])
-        columns = listing(f"{name} ({rows:,})" for name, rows in worst)
-        text += f"; {dropped.missing:,} dropped for missing values in {columns}"
-    if dropped.zero_weight:
-        text += f"; {dropped.zero_weight:,} left out by a weight of 0"
-    return text
+def left_out(dropped: Mapping[str, Any]) -> str:
+    """Each reason, after a semicolon."""
+    worst = sorted(dropped.get("by_column", {}).items(), key=lambda item: -item[1])
+    columns = listing(f"{name} ({rows:,})" for name, rows in worst)
+    reasons = {
+        "missing": f"dropped for missing values in {columns}",
+        "zero_weight": "left out by a weight of 0",
+        "singletons": "left out for being alone in a level",
+        "no_group": "in no group",
+    }
+    return "".join(
+        f"; {dropped[key]:,} {text}" for key, text in reasons.items() if dropped.get(key)
+    )
+
+
+def rows_used(fit: Any) -> str:
+    return f"{count(fit.nobs, 'row')} used{left_out(fit.dropped)}"
 
 
 def loss_name(record: Record) -> str:
@@ -72,15 +81,23 @@ def loss_name(record: Record) -> str:
     return f"{settings.loss} {settings.loss_value:g}"
 
 
-def _title(fit: Any, record: Record) -> str:
-    settings, value = record.settings, record.settings.loss_value or 0.0
-    method = {
+def method_name(record: Record) -> str:
+    settings, value, penalty = record.settings, record.settings.loss_value or 0.0, record.penalty
+    if penalty is not None:
+        names = ["Least squares", "Ridge", "Lasso", "Elastic net"]
+        name = names[(penalty.ridge > 0) + 2 * (penalty.lasso > 0)]
+        return name + " with no negative slope" * penalty.positive
+    return {
         "squared": "Least squares",
         "absolute": "Least absolute deviations",
         "quantile": f"Quantile {value:g}",
         "huber": f"Huber, delta {value:g}" if value else "Huber",
         "power": f"Power {value:g}",
     }.get(settings.loss, settings.own_loss)
+
+
+def _title(fit: Any, record: Record) -> str:
+    settings, method = record.settings, method_name(record)
     model = " ".join(fit.formula.split()) if fit.formula else f"{fit.response} on X"
     weighing = [
         (name, settings.sides[name])
@@ -119,8 +136,31 @@ def _share(value: float) -> str:
     return f"{value:.{decimals}f}"
 
 
+def _penalty_lines(fit: Any, penalty: Penalty) -> list[str]:
+    sizes = {"ridge": penalty.ridge, "lasso": penalty.lasso}
+    line = listing(f"{name} {size:.6g}" for name, size in sizes.items() if size)
+    line += ", in standard units" * penalty.standardize
+    if penalty.path is not None:
+        line += f", by {penalty.path.n_folds}-fold cross-validation"
+    lines = [f"Penalty: {line}"] if any(sizes.values()) else []
+    if penalty.path is not None:
+        lines.append(f"Held-out RMSE {number(math.sqrt(penalty.path.error.min()))}")
+    slopes = fit.coef[fit._record.design.intercept :]
+    zeros = f"; {np.count_nonzero(slopes == 0):,} of {count(len(slopes), 'slope')} at 0"
+    lines.append(
+        f"Objective {number(fit.objective)}{zeros * (penalty.positive or penalty.lasso > 0)}"
+    )
+    cause = "a penalty biases" if any(sizes.values()) else "the bound biases"
+    return [*lines, f"No standard errors or p-values: {cause} the coefficients, so neither holds"]
+
+
 def _statistics(fit: Any, record: Record) -> list[str]:
     lines = [] if fit.cov_type in ("classical", "none") else [_errors_line(fit, record)]
+    if record.penalty is not None:
+        lines += _penalty_lines(fit, record.penalty)
+    if (absorbed := record.design.absorbed) is not None:
+        factors = (f"{e.name} ({count(e.n_levels, 'level')})" for e in absorbed.effects)
+        lines.insert(0, f"Absorbed: {listing(factors)}")
     if record.settings.loss != "squared":
         scale = f"; robust scale {number(fit.scale)}" if math.isfinite(fit.scale) else ""
         lines.append(f"Total loss {number(fit.objective)}{scale}")
@@ -130,9 +170,11 @@ def _statistics(fit: Any, record: Record) -> list[str]:
         degrees = count(fit.df_resid, "degree")
         lines.append(f"Residual standard deviation {number(fit.sigma)} on {degrees} of freedom")
     if math.isfinite(fit.r2):
-        line = f"R²{'' if record.design.intercept else ' (uncentred)'} {_share(fit.r2)}"
+        line = f"R²{'' if record.design.intercept or absorbed else ' (uncentred)'} {_share(fit.r2)}"
         if math.isfinite(fit.adj_r2):
             line += f", adjusted {_share(fit.adj_r2)}"
+        if absorbed is not None and math.isfinite(fit.r2_within):
+            line += f", within {_share(fit.r2_within)}"
         if math.isfinite(fit.fvalue):
             p = p_value(fit.f_pvalue)
             line += f"; F({fit.df_model}, {fit.df_inference:.0f}) = {statistic(fit.fvalue)}"
@@ -171,7 +213,7 @@ def compose(fit: Any, record: Record, level: float, most_rows: int | None = None
     if np.isnan(fit.stderr).all():
         table = [row[:2] for row in table]
     return Summary(
-        _title(fit, record), rows_used(record), table, _statistics(fit, record), fit.findings
+        _title(fit, record), rows_used(fit), table, _statistics(fit, record), fit.findings
     )
 
 

@@ -18,6 +18,15 @@ def named_table(key: str, names: Sequence[str], columns: Mapping[str, Any], pand
     return pl.DataFrame({key: list(names), **columns})
 
 
+def keyed_table(keys: Mapping[str, Any], columns: Mapping[str, Any], pandas: bool) -> Any:
+    """As `named_table`, for any number of keys."""
+    if not pandas:
+        return row_table({**keys, **columns}, None)
+    import pandas as pd
+
+    return pd.DataFrame({**keys, **columns}).set_index(list(keys))
+
+
 def row_table(columns: Mapping[str, Any], index: Any) -> Any:
     """A row for each input row. `index` is the caller's, if pandas came in."""
     if index is not None:
@@ -26,4 +35,21 @@ def row_table(columns: Mapping[str, Any], index: Any) -> Any:
         return pd.DataFrame(columns, index=index, copy=False)
     import polars as pl
 
-    return pl.DataFrame(columns)
+    return pl.DataFrame(
+        {
+            name: pl.Series(values.tolist(), strict=False) if values.dtype == object else values
+            for name, values in columns.items()
+        }
+    )
+
+
+def distinct(names: list[str]) -> list[str]:
+    """A name that is taken gets a number, so that no column is lost."""
+    taken: dict[str, None] = {}
+    for name in names:
+        new, number = name, 1
+        while new in taken:
+            number += 1
+            new = f"{name}_{number}"
+        taken[new] = None
+    return list(taken)

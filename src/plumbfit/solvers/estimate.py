@@ -163,12 +163,13 @@ def examine(problem: Problem, found: Moments, recipe: Recipe) -> Columns | None:
     sizes, drift = lengths.tolist(), 1.0
     if not (min(sizes) > 1e-30 and sum(sizes) < 1e30):
         check_units(Extent.of(found, lengths))
+    factor: Factor | None = problem.factors.get(recipe.precision) if problem.factors else None
     if recipe.precision is Precision.EXACT:
         noise = RANK_TOLERANCE * raw_lengths(found)[:-1]
-        factor: Factor | None = exact_factor(found.products[:-1, :-1], lengths[:-1], noise, first)
+        factor = factor or exact_factor(found.products[:-1, :-1], lengths[:-1], noise, first)
     else:
         is_large = (problem.source.n_rows or SMALL_CELLS) * len(sizes) > SMALL_CELLS
-        factor = plain_factor(gram[:-1, :-1], lengths[:-1], first, is_large)
+        factor = factor or plain_factor(gram[:-1, :-1], lengths[:-1], first, is_large)
         if not is_large and found.n_rows > _DRIFTING_ROWS:
             # BLAS adds long runs in order, and the errors of values that repeat do not cancel.
             drift = min(_MOST_DRIFT, math.sqrt(found.n_rows / _DRIFTING_ROWS))
@@ -182,6 +183,8 @@ def examine(problem: Problem, found: Moments, recipe: Recipe) -> Columns | None:
                 return None
     if factor is None:
         return None
+    if problem.factors is not None:
+        problem.factors[recipe.precision] = factor
     unit_stderr = unit_errors(factor.root, found.shift)
     return Columns(found, lengths, first, factor, unit_stderr, problem.design.rounded, drift)
 

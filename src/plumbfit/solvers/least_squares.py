@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -42,7 +41,7 @@ def least_squares(problem: Problem, collinear: str) -> Solution:
     recipe = _first_recipe(problem)
     found = problem.moments(recipe)
     # A sample chose the shift without regard to the weights.
-    is_off = recipe.precision is Precision.EXACT and _off_centre(found).any()
+    is_off = recipe.precision is Precision.EXACT and (found.centred_shift() != found.shift).any()
     columns = None if is_off else examine(problem, found, recipe)
     if columns is not None and recipe.precision is Precision.EXACT:
         return conclude(columns, _refined(problem, columns, recipe), collinear)
@@ -98,6 +97,10 @@ def _corrected(
 def _refined(problem: Problem, columns: Columns, recipe: Recipe) -> Estimate:
     """Correct the solution of double-double moments for as long as that helps."""
     estimate, best = Estimate(columns, columns.moments, recipe), math.inf
+    if not problem.has_rows:
+        if estimate.sum_error > 0.1:  # the residuals are lost in the rounding of the moments
+            estimate.residual_norm, estimate.is_exact_fit = 0.0, True
+        return estimate
     for _ in range(_MOST_PASSES):
         error = max(estimate.stop_error, min(estimate.sum_error, 1e300))
         if error <= _EXACT_TOLERANCE or error >= best / _LEAST_GAIN:
@@ -116,17 +119,10 @@ def _error(columns: Columns) -> float:
     return math.inf if rounded_offset(columns) > MOST_OFFSET else columns.factor.error
 
 
-def _off_centre(found: Moments) -> Any:
-    """Shifted columns that the weights leave nearly constant, although they are not."""
-    gram = found.products.hi
-    nearly = gram[0] ** 2 > (1 - 1e-6) * gram[0, 0] * gram.diagonal()
-    return nearly & (found.shift != 0)
-
-
 def _exact_recipe(found: Moments, recipe: Recipe) -> Recipe:
-    gram, off = found.products.hi, _off_centre(found)
-    off[-1] &= recipe.guess is None
-    shift = np.where(off, found.shift + gram[0] / gram[0, 0], found.shift)
+    shift = found.centred_shift()
+    if recipe.guess is not None:  # then the last column was not the response
+        shift[-1] = found.shift[-1]
     return Recipe(recipe.centred, shift, precision=Precision.EXACT)
 
 

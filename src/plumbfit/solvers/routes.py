@@ -16,6 +16,7 @@ from plumbfit.solvers.whole import Whole
 from plumbfit.sources.base import RemoteSource
 
 SOLVERS = ("auto", "normal", "qr", "svd")
+MOST_SPARSE_COLUMNS = 4000  # whose moments are formed
 
 _NO_SIGNAL = 1e-12  # the length of the fitted values, relative to the residuals
 
@@ -42,15 +43,26 @@ def _refuse_wide(problem: Problem, n_rows: int | None) -> None:
         )
 
 
-def _solve(problem: Problem, solver: str, collinear: str) -> Solution:
+def is_wide(problem: Problem) -> bool:
+    """Dense rows in memory, that are fewer than the coefficients."""
     design, n_rows = problem.design, problem.source.n_rows
-    is_wide = (
-        n_rows is not None and not design.is_open and design.width - 2 + design.intercept > n_rows
-    )
+    is_known = n_rows is not None and not design.is_open
+    return is_known and design.width - 2 + design.intercept > n_rows and not problem.is_sparse  # type: ignore[operator]
+
+
+def is_iterative(problem: Problem) -> bool:
+    return problem.design.width - 2 > MOST_SPARSE_COLUMNS and problem.is_sparse
+
+
+def _solve(problem: Problem, solver: str, collinear: str) -> Solution:
+    if is_iterative(problem):
+        from plumbfit.solvers.iterative import by_iteration
+
+        return by_iteration(problem)
     if solver == "auto":
-        return _wide(problem, collinear) if is_wide else least_squares(problem, collinear)
+        return _wide(problem, collinear) if is_wide(problem) else least_squares(problem, collinear)
     if solver == "normal":
-        solution = None if is_wide else _normal_equation(problem)
+        solution = None if is_wide(problem) else _normal_equation(problem)
     else:
         rows = Whole(problem)
         solution = rows.solution(by_qr(rows) if solver == "qr" else by_svd(rows, collinear))

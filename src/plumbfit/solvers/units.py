@@ -9,6 +9,7 @@ import numpy as np
 
 from plumbfit.design.problem import Problem
 from plumbfit.errors import DataError
+from plumbfit.kernels.block import Block
 from plumbfit.kernels.doubled import EPS, Array
 from plumbfit.solvers.solution import Extent, Solution
 
@@ -29,6 +30,29 @@ def check_units(extent: Extent) -> None:
     exponents[np.abs(exponents) < _SAFE_EXPONENT] = 0
     if exponents.any():
         raise UnsafeUnits(np.ldexp(1.0, -exponents.clip(-1000, 1000)))
+
+
+def units_for(sample: Block) -> Array | None:
+    """For many fits at once: units in which the usual values are safe, if others are needed."""
+    sizes = np.abs(sample.columns())
+    if sample.weights is not None:
+        sizes[0] = sample.weights
+    sizes = np.sort(np.where((sizes > 0) & (sizes < np.inf), sizes, np.nan))
+    middles = np.count_nonzero(sizes > 0, axis=1) // 2
+    exponents = np.frexp(sizes[np.arange(len(sizes)), middles] if sizes.size else 1.0)[1] // 2 * 2
+    exponents = np.where(np.abs(exponents) < _SAFE_EXPONENT, 0, exponents)
+    return np.ldexp(1.0, -exponents.clip(-1000, 1000)) if exponents.any() else None
+
+
+def refuse_extremes(extent: Extent) -> None:
+    """For fits that cannot start again in other units."""
+    sizes = _sizes(extent)
+    is_safe = ((sizes == 0) | ((sizes > 1e-100) & (sizes < 1e100))).all()
+    if not is_safe or not 1e-50 < extent.total_weight < 1e50:
+        raise DataError(
+            "For this kind of fit, the largest value of each column must lie between 1e-100 and "
+            "1e100 in size, and the total weight between 1e-50 and 1e50. Use other units."
+        )
 
 
 def in_safe_units(solve: Callable[[Problem], Solution], problem: Problem) -> Solution:

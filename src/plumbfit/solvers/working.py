@@ -68,11 +68,13 @@ class Coordinates:
         for coded in terms.coded:
             values = (coded.positions >= 0) * (1.0 if coded.values is None else coded.values)
             out += root[:, np.maximum(coded.positions, 0)] * values
+        if terms.sparse is not None:
+            out += (terms.sparse @ root[:, 1:].T).T
         return out
 
     def quadratic(self, block: Block) -> Array:
         """The squared length of each whitened row."""
-        if self.whitens or block.is_small:
+        if self.whitens or block.is_small or block.sparse is not None:
             q = self.whiten(block)
             return np.einsum("ji,ji->i", q, q)
         from plumbfit.kernels.compiled.launch import squared_lengths
@@ -149,7 +151,7 @@ class Rows:
             weights = np.maximum(weights, _LEAST_WEIGHT)
             vectors = tuple(vector / weights for vector in vectors)
         n_terms, added = len(at.shift), vectors
-        if self.block.coded and not vectors:
+        if self.block.at is not None and not vectors:
             # The kernel takes the last dense column for the last position, which a level is not.
             added = (np.broadcast_to(0.0, self.block.n_rows),)
         block = self.block.without_response().with_columns(added, weights)
@@ -164,7 +166,10 @@ class Rows:
         if at.whitens or self.block.is_small:
             sums = [np.bincount(codes, column * values, n_groups) for column in self.columns]
             return np.array(sums, dtype=np.float64).reshape(at.rank, n_groups).T
-        from plumbfit.kernels.compiled.launch import group_totals
+        if self.block.sparse is None:
+            from plumbfit.kernels.compiled.launch import group_totals
+        else:
+            from plumbfit.kernels.sparse import group_totals
 
         totals = group_totals(self.block, at.shift, codes, n_groups, values)
         return totals if at.rank == len(at.shift) else totals[:, at.kept]

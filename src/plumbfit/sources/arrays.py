@@ -11,9 +11,10 @@ import numpy as np
 
 from plumbfit.errors import ArgumentTypeError, DataError, quoted
 from plumbfit.kernels.block import DIRECT_TYPES, SMALL_CELLS
-from plumbfit.sources.base import CLUSTERS, Categories, Deferred, Role
+from plumbfit.sources.base import LABELLING, Categories, Deferred, Role
 from plumbfit.sources.columns import as_array, library_of, read_column
-from plumbfit.sources.frames import FrameTable, is_frame, is_lazy, locator, pandas_index
+from plumbfit.sources.frames import FrameTable, is_dask, is_frame, is_lazy, locator, pandas_index
+from plumbfit.sources.sparse import SparseRows, is_sparse
 
 _WHOLE = (Role.X, 0)  # the key of X, where it is one part
 
@@ -63,6 +64,8 @@ def read_vector(values: Any, what: str) -> Any:
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiub":
         return values
     index = pandas_index(values)
+    if is_sparse(values):
+        raise ArgumentTypeError(f"Only X may be sparse. Pass {what}.toarray().")
     if is_frame(values):
         table = FrameTable(values.collect() if is_lazy(values) else values)
         if len(table.names) != 1:
@@ -77,11 +80,29 @@ def read_vector(values: Any, what: str) -> Any:
 
 def read_side(role: Role, values: Any, n_rows: int | None = None) -> Any:
     """A column that was passed beside the data, such as the weights."""
-    if role in CLUSTERS:
+    if role in LABELLING:
         return read_column(values, role.value, as_labels=True)
     if role is Role.SIGMA and isinstance(values, numbers.Real):  # one value for all rows
         return float(values) if n_rows is None else np.broadcast_to(float(values), n_rows)
     return read_vector(values, role._value_)
+
+
+def responses(values: Any) -> dict[Hashable, Any]:
+    """The columns of y by their names or numbers, if it has several."""
+    if is_dask(values):
+        if values.ndim != 2 or values.shape[1] < 2:
+            return {}
+        names = getattr(values, "columns", None)
+        return dict(enumerate(values.T)) if names is None else {n: values[n] for n in names}
+    if is_frame(values):
+        table = FrameTable(values.collect() if is_lazy(values) else values)
+        names = table.names if len(table.names) > 1 else []
+        return {table.find(name): table.column(name) for name in names}
+    is_rows = isinstance(values, list | tuple) and values and np.ndim(values[0]) == 1
+    if not is_rows and not (isinstance(values, np.ndarray) and values.ndim == 2):
+        return {}
+    matrix = as_array(values, "y")
+    return dict(enumerate(matrix.T)) if matrix.shape[1] > 1 else {}
 
 
 def _as_sequence(values: Any, what: str) -> Any:
@@ -107,6 +128,8 @@ def read_matrix(
     if _InFloat64.suits(values) and values.shape != (width,):
         return {_WHOLE: Deferred(len(values), _InFloat64(values))}, None, len(values)
     if type(values) is not np.ndarray:
+        if is_sparse(values):
+            return {_WHOLE: (rows := SparseRows.of(values, what))}, None, len(rows)
         if is_frame(values):
             values = values.collect() if is_lazy(values) else values
             return _read_frame(FrameTable(values), wanted)

@@ -13,7 +13,7 @@ import numpy as np
 
 from plumbfit.errors import DataError, quoted, suggestion
 from plumbfit.kernels.doubled import Indices
-from plumbfit.sources.threads import ordered_map
+from plumbfit.kernels.threads import ordered_map
 
 Result = TypeVar("Result")
 
@@ -48,9 +48,11 @@ class Role(Enum):
     SIGMA = "sigma"
     CLUSTER = "cluster"
     SECOND_CLUSTER = "second cluster"
+    FOLD = "folds"
 
 
 CLUSTERS = (Role.CLUSTER, Role.SECOND_CLUSTER)
+LABELLING = (*CLUSTERS, Role.FOLD)
 
 
 def describe(key: Hashable) -> str:

@@ -53,8 +53,8 @@ class ReadOptions:
 DEFAULTS = ReadOptions()
 
 
-def read_options(given: Mapping[str, Any], owner: Callable[..., Any]) -> ReadOptions:
-    """From the keywords that `owner` does not name itself."""
+def read_options(given: Mapping[str, Any], *owners: Callable[..., Any]) -> ReadOptions:
+    """From the keywords that a function, and those it passes them on to, do not name."""
     if not given:
         return DEFAULTS
     known = [field.name for field in fields(ReadOptions)]
@@ -62,10 +62,12 @@ def read_options(given: Mapping[str, Any], owner: Callable[..., Any]) -> ReadOpt
         if name not in known:
             own = [
                 p.name
+                for owner in owners
                 for p in inspect.signature(owner).parameters.values()
                 if p.kind == p.KEYWORD_ONLY
             ]
             raise ArgumentTypeError(
-                f"{owner.__name__} has no option {quoted(name)}. {suggestion(name, own + known)}"
+                f"{owners[0].__name__} has no option {quoted(name)}. "
+                + suggestion(name, own + known)
             )
     return ReadOptions(**given)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.errors import DataError
+from plumbfit.kernels.threads import ordered_map
 from plumbfit.sources import progress
 from plumbfit.sources.base import (
     Batch,
@@ -27,7 +28,6 @@ from plumbfit.sources.columns import without_unused
 from plumbfit.sources.frames import check_length
 from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.text import ColumnReader
-from plumbfit.sources.threads import ordered_map
 
 _MOST_KEPT_CELLS = 2**25  # rows that take several passes stay in memory up to this size
 

@@ -10,7 +10,7 @@ two_sum = helper(doubled.two_sum)
 
 
 @helper
-def _tidy(large: Any, small: Any) -> Any:
+def tidy(large: Any, small: Any) -> Any:
     """`two_sum` in half the steps, where the order of size is known."""
     total = large + small
     return total, small - (total - large)
@@ -25,7 +25,7 @@ def add(a: Any, a_low: Any, b: Any, b_low: Any) -> Any:
 @helper
 def multiply(a: Any, a_low: Any, b: Any, b_low: Any) -> Any:
     product = a * b
-    return _tidy(product, fma(a, b_low, fma(a_low, b, fma(a, b, -product))))
+    return tidy(product, fma(a, b_low, fma(a_low, b, fma(a, b, -product))))
 
 
 @helper

@@ -12,7 +12,7 @@ from plumbfit.kernels.compiled import accumulation, tiles
 from plumbfit.kernels.compiled.gather import KINDS
 from plumbfit.kernels.compiled.products import SIDE
 from plumbfit.kernels.compiled.vector import LANES
-from plumbfit.kernels.doubled import Array, Doubled, Indices
+from plumbfit.kernels.doubled import Array, Doubled, Indices, Mask
 
 if TYPE_CHECKING:
     from plumbfit.kernels.moments import Recipe
@@ -22,7 +22,7 @@ _TILE_LENGTH = 256
 _ONES = np.ones(1)
 
 
-def _aligned_zeros(rows: int, columns: int) -> Array:
+def aligned_zeros(rows: int, columns: int) -> Array:
     spare = np.zeros(rows * columns + _LINE_DOUBLES)
     start = -spare.ctypes.data // 8 % _LINE_DOUBLES
     return spare[start : start + rows * columns].reshape(rows, columns)
@@ -39,7 +39,7 @@ class _Layout:
         self.height = self.values + 2 * n_coded + 1
         # The spare vector at the end also keeps the rows apart in the cache's sets.
         length = min(length, (block.n_rows // LANES + 1) * LANES)
-        self.work = _aligned_zeros(2 * self.height, length + LANES)
+        self.work = aligned_zeros(2 * self.height, length + LANES)
         self.ranges = np.zeros((self.height, 2 * tiles.ON_TRIAL))
         self.ahead = np.zeros((2 * self.height, 2), dtype=np.intp)
         self.ahead[:, 0] = self.work.ctypes.data
@@ -116,6 +116,27 @@ def group_totals(
     return sums
 
 
+def pack(block: Block, places: Indices, rows: Array, lows: Array) -> Mask:
+    """Copy row i to `rows[places[i]]`. Gives the rows that are not finite."""
+    from plumbfit.kernels.compiled import packing
+
+    layout, skipped = _Layout(block, False), np.empty(block.n_rows, dtype=np.bool_)
+    packing.pack(
+        layout.parts, layout.work, layout.ahead, layout.at, layout.values, places, rows, lows,
+        skipped,
+    )  # fmt: skip
+    return skipped
+
+
+def sort_codes(codes: Indices, n_codes: int) -> tuple[Indices, Indices]:
+    """Where each code's rows start once sorted, and each row's place. Gaps come last."""
+    from plumbfit.kernels.compiled import packing
+
+    bounds, places = np.zeros(n_codes + 3, dtype=np.intp), np.empty(len(codes), dtype=np.intp)
+    packing.sort_codes(np.require(codes, np.int32, ["C", "W"]), bounds, places)
+    return bounds[: n_codes + 1], places
+
+
 def accumulate(
     block: Block, shift: Array, recipe: Recipe
 ) -> tuple[Doubled, Array, Array, float, Indices]:
@@ -136,10 +157,10 @@ def accumulate(
         line[tiles.COEF] = recipe.guess
 
     size = values + (width if block.coded else 0)
-    hi, lo = (_aligned_zeros(size, -(-size // _LINE_DOUBLES) * _LINE_DOUBLES) for _ in range(2))
+    hi, lo = (aligned_zeros(size, -(-size // _LINE_DOUBLES) * _LINE_DOUBLES) for _ in range(2))
     squares = values // SIDE
-    sums = _aligned_zeros(squares * (squares + 1) // 2, SIDE * SIDE)
-    turned = _aligned_zeros(layout.work.shape[1] if block.coded else 0, 2 * values)
+    sums = aligned_zeros(squares * (squares + 1) // 2, SIDE * SIDE)
+    turned = aligned_zeros(layout.work.shape[1] if block.coded else 0, 2 * values)
     ranges = layout.ranges[:, : tiles.ON_TRIAL]
     ranges[:, :LANES], ranges[:, LANES:] = np.inf, -np.inf
     skipped = np.zeros(block.n_rows, dtype=np.bool_)

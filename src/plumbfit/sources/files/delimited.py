@@ -17,6 +17,7 @@ from typing import Any
 import polars as pl
 
 from plumbfit.errors import DataError, count, quoted
+from plumbfit.kernels.threads import ordered_map
 from plumbfit.sources import numerals
 from plumbfit.sources.files import header
 from plumbfit.sources.files.decoding import text_pieces
@@ -25,7 +26,6 @@ from plumbfit.sources.files.regularity import count_byte, count_regular_rows
 from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.streams import Piece, StreamTable
 from plumbfit.sources.text import ColumnReader
-from plumbfit.sources.threads import ordered_map
 
 _HEAD_BYTES = 2**20
 _TAIL_BYTES = 2**14

@@ -1,0 +1,90 @@
+"""The effects of absorbed factors, which a fitted design adds to each row by its levels."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from plumbfit.design.levels import UNSEEN, Levels
+from plumbfit.errors import DataError, quoted, suggestion
+from plumbfit.kernels.doubled import Array, Indices, Mask
+from plumbfit.sources.base import Batch, Categories
+from plumbfit.sources.collecting import crossed
+from plumbfit.sources.text import canonical
+
+
+@dataclass
+class Effect:
+    """One factor, or one combination of factors."""
+
+    name: str
+    labels: list[Any]
+    values: Array  # beside the shifted terms
+    n_levels: int  # that have a row which is no singleton
+    is_nested: bool  # in clusters
+    n_groups: int  # of levels that rows connect, with the first factor's
+    links: list[Indices]  # if there are several: the group of each of its levels, and of these
+
+    @cached_property
+    def levels(self) -> Levels:
+        return Levels(self.name, self.labels)
+
+
+@dataclass
+class Absorbed:
+    effects: list[Effect]
+    singletons: int
+    total_norm: float  # of the response about its mean
+    absorbed_terms: list[str]  # which the factors explain entirely
+
+    def df(self, clustered: bool = False) -> int:
+        """As fixest counts: the levels less one for each factor, and one for the intercept."""
+        return 1 + sum(e.n_levels - 1 for e in self.effects if not (clustered and e.is_nested))
+
+    def _numbers(self, batch: Batch, columns: Sequence[Sequence[str]]) -> list[Indices]:
+        found = [levels_in(batch, names) for names in columns]
+        return [e.levels.numbers(c)[c.codes] for e, c in zip(self.effects, found, strict=True)]
+
+    def of(self, batch: Batch, columns: Sequence[Sequence[str]]) -> Array:
+        """Each row's sum of effects, or NaN if a level is missing or new."""
+        pairs = zip(self.effects, self._numbers(batch, columns), strict=True)
+        return np.sum([np.where(k < 0, np.nan, e.values[k.clip(0)]) for e, k in pairs], axis=0)
+
+    def unlinked(self, batch: Batch, columns: Sequence[Sequence[str]]) -> Mask:
+        """The rows whose levels no rows of the fit connect, so that their sum is not determined."""
+        rows = np.zeros(len(batch.rows), dtype=np.bool_)
+        if any(effect.links for effect in self.effects):
+            numbers = [k.clip(0) for k in self._numbers(batch, columns)]
+            for effect, own in zip(self.effects, numbers, strict=True):
+                if effect.links:
+                    rows |= effect.links[0][numbers[0]] != effect.links[1][own]
+        return rows
+
+    def refuse_unseen(self, batch: Batch, columns: Sequence[Sequence[str]], rows: Indices) -> None:
+        for effect, names in zip(self.effects, columns, strict=True):
+            column = levels_in(batch, names)
+            for row in rows[effect.levels.numbers(column)[column.codes[rows]] == UNSEEN][:1]:
+                label = column.labels[column.codes[row]]
+                raise DataError(
+                    f"{effect.name} has the level {quoted(label)} in {batch.place(row)}, which was "
+                    f"not in the fit. {suggestion(label, effect.labels[:10_000])} "
+                    "Correct the row, leave it out, or fit again with that level."
+                )
+
+
+def _spelled(label: Hashable) -> str:
+    label = canonical(label)
+    text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
+    return text.replace("\\", "\\\\").replace(":", "\\:")
+
+
+def levels_in(batch: Batch, names: Sequence[str]) -> Categories:
+    """Of one column or, as text such as "Ohio:2020", of several together."""
+    found: Any = crossed([batch.columns[name] for name in names])
+    if len(names) > 1:
+        found.labels = [":".join(map(_spelled, parts)) for parts in found.labels]
+    return found

@@ -1,0 +1,1 @@
+"""Least squares beside factors that are too large to become columns."""

@@ -1,0 +1,105 @@
+"""Bring rows together: a whole source in memory, and several columns of labels as one."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from plumbfit.kernels.doubled import Indices
+from plumbfit.sources.base import Batch, Categories, MemorySource, Source
+from plumbfit.sources.columns import factorise
+
+
+def in_memory(batch: Batch) -> MemorySource:
+    return MemorySource(batch.columns, len(batch.rows), batch.place)
+
+
+def collect(source: Source) -> MemorySource:
+    """For work that needs all rows at once."""
+    if isinstance(source, MemorySource):
+        return source
+    batches = list(source.batches())
+    starts = [0, *accumulate(len(batch.rows) for batch in batches)]
+    finders = [Batch({}, batch.rows, batch.locate).place for batch in batches]
+
+    def locate(row: int) -> str:
+        number = bisect.bisect_right(starts, row) - 1
+        return finders[number](row - starts[number])
+
+    columns = {key: _joined([b.columns[key] for b in batches]) for key in batches[0].columns}
+    return MemorySource(columns, starts[-1], locate)
+
+
+def some_rows(batch: Batch, rows: Indices) -> MemorySource:
+    columns = {key: column[rows] for key, column in batch.columns.items()}
+    return MemorySource(columns, len(rows), lambda row: batch.place(int(rows[row])))
+
+
+def _joined(parts: list[Any]) -> Any:
+    if not isinstance(parts[0], Categories):
+        return np.concatenate(parts)
+    known: dict[Hashable, int] = {}
+    codes = [numbered(part, lambda label: known.setdefault(label, len(known))) for part in parts]
+    return Categories(np.concatenate(codes), list(known), all(part.ordered for part in parts))
+
+
+def numbered(column: Categories, number_of: Callable[[Any], int]) -> Indices:
+    """Each row's number, given that of each label. A gap gets -1."""
+    return np.array([*map(number_of, column.labels), -1], dtype=np.int32)[column.codes]
+
+
+def sorted_order(labels: Sequence[Any], is_ordered: bool) -> list[int] | None:
+    """The numbers of the labels from first to last, or None if they are in order already."""
+    try:
+        if is_ordered or sorted(labels) == labels:
+            return None
+        return sorted(range(len(labels)), key=labels.__getitem__)
+    except TypeError:  # numbers beside text
+        return sorted(range(len(labels)), key=lambda k: str(labels[k]))
+
+
+def in_order(column: Categories) -> Categories:
+    """With its labels sorted, unless the user has ordered them, and with none that no row has."""
+    is_used, order = column.counts() > 0, sorted_order(column.labels, column.ordered)
+    if order is None and is_used.all():
+        return column
+    kept = np.flatnonzero(is_used) if order is None else np.array(order)[is_used[order]]
+    numbers = np.full(len(column.labels) + 1, -1, dtype=np.int32)
+    numbers[kept] = np.arange(len(kept))
+    return Categories(numbers[column.codes], [column.labels[k] for k in kept.tolist()])
+
+
+def rows_by_label(column: Categories) -> Iterator[tuple[Hashable, Indices]]:
+    """The rows of each label that has any, and first those of None for the gaps."""
+    codes = column.codes.astype(np.int16) if len(column.labels) < 2**15 else column.codes
+    order = np.argsort(codes, kind="stable")  # which counts, for a narrow type
+    bounds = [0, *np.searchsorted(codes[order], np.arange(len(column.labels) + 1)).tolist()]
+    for label, start, stop in zip([None, *column.labels], bounds, bounds[1:], strict=False):
+        if start < stop:
+            yield label, order[start:stop]
+
+
+def as_labels(column: Any) -> Categories:
+    return column if isinstance(column, Categories) else factorise(column)
+
+
+def crossed(columns: Sequence[Any]) -> Categories:
+    """One column as it is. Of several, the tuples that occur; a gap in any is a gap."""
+    first, *others = map(as_labels, columns)
+    if not others:
+        return first
+    found = Categories(first.codes, [(label,) for label in first.labels])
+    for other in others:
+        size, rows = len(other.labels), np.flatnonzero((found.codes >= 0) & (other.codes >= 0))
+        pairs = factorise(found.codes[rows].astype(np.int64) * size + other.codes[rows])
+        codes = np.full(len(found), -1, dtype=np.int32)
+        codes[rows] = pairs.codes
+        earlier: Any = found.labels
+        numbers: Any = pairs.labels
+        labels = [(*earlier[pair // size], other.labels[pair % size]) for pair in numbers]
+        found = Categories(codes, labels)
+    return found
