@@ -5,7 +5,17 @@ import sys
 
 from harness import run
 
-TOPICS = ["least_squares", "formulas", "losses", "inference", "large"]
+TOPICS = [
+    "least_squares",
+    "formulas",
+    "losses",
+    "inference",
+    "many",
+    "wide",
+    "estimators",
+    "plots",
+    "large",
+]
 
 if __name__ == "__main__":
     words = sys.argv[1:] or [""]
