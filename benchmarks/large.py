@@ -63,8 +63,8 @@ def polars_streaming(paths):
     return lambda: (query.collect(engine="streaming"), None)[1]
 
 
-def on_files(n_files, title="", target=1 / 1.3, **options):
-    name = f"{n_files * FILE_ROWS:,} rows of Parquet{title}"
+def on_files(n_files, title="least squares", target=1 / 1.3, **options):
+    name = f"{n_files * FILE_ROWS:,} rows of Parquet, {title}"
     contenders = {OURS: partial(ours, **options)}
     contenders |= {} if options else {"polars, reading only": polars_streaming}
     # The planted slopes are known only as well as the noise allows.
@@ -121,8 +121,8 @@ def dask_ml(X, y):
 CASES = [
     on_files(2),
     on_files(20),
-    on_files(20, ", Huber", 0, loss="huber"),
-    on_files(20, ", median", 0, loss="absolute"),
+    on_files(20, "Huber", 0, loss="huber"),
+    on_files(20, "median", 0, loss="absolute"),
     Case(
         f"{CLUSTER_ROWS:,} × 20 on two workers",
         matrix,

@@ -27,15 +27,19 @@ def scikit(data, kind, **options):
     return lambda: getattr(linear_model, kind)(**options).fit(*data).coef_
 
 
-def validated(kind, penalty, **options):
-    """The two choose from other grids and folds, so their slopes agree only within the noise."""
-    contenders = {
-        OURS: partial(ours, **{penalty: "cv"}),
-        kind: partial(scikit, kind=kind, **options),
-    }
-    return Case(
-        f'500,000 × 50, {penalty}="cv"', partial(dense, 500_000, 50), contenders, 5, digits=2.5
-    )
+def at_our_choice(data, penalty):
+    """The two choose from other grids and folds, so the check is scikit-learn at our penalty."""
+    import plumbfit
+
+    chosen = plumbfit.fit(*data, **{penalty: "cv"}).penalty
+    alpha = chosen.ridge or chosen.lasso / (2 * len(data[1]))
+    return scikit(data, penalty.capitalize(), alpha=alpha, tol=1e-14)()
+
+
+def validated(kind, penalty):
+    contenders = {OURS: partial(ours, **{penalty: "cv"}), kind: partial(scikit, kind=kind)}
+    name, truth = f'500,000 × 50, {penalty}="cv"', partial(at_our_choice, penalty=penalty)
+    return Case(name, partial(dense, 500_000, 50), contenders, 5, truth)
 
 
 def wide_lasso(alpha):

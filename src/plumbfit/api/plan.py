@@ -17,7 +17,7 @@ from plumbfit.solvers.descent_settings import GradientDescent
 from plumbfit.solvers.penalised.settings import MOST_FOLDS, Request
 from plumbfit.solvers.routes import MOST_SPARSE_COLUMNS, SOLVERS
 from plumbfit.sources.base import Role
-from plumbfit.sources.frames import FrameTable, is_frame
+from plumbfit.sources.frames import FrameTable, is_dask, is_frame
 from plumbfit.sources.options import ReadOptions, read_options
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -223,6 +223,8 @@ def _clusters(cluster: Any) -> dict[Role, Any]:
     if is_frame(cluster):
         table = FrameTable(cluster)
         columns = [table.column(name) for name in table.names]
+    elif is_dask(cluster) and cluster.ndim == 2 and hasattr(cluster, "columns"):
+        columns = [cluster[name] for name in cluster.columns]
     elif getattr(cluster, "ndim", 1) == 2:
         columns = list(cluster.T)
     elif (

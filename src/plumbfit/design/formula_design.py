@@ -28,6 +28,8 @@ from plumbfit.sources.base import Batch, Categories, Want
 # For each factor, the labels met, with their rank if the user has ordered them.
 Seen: TypeAlias = dict[str, dict[Hashable, int | None]]
 
+_FIRST_ROWS = 4096
+
 
 def wanted_columns(nodes: Sequence[ast.expr]) -> dict[str, Want]:
     """A column that only ever stands alone in C(...) is read as labels."""
@@ -149,7 +151,9 @@ class FormulaDesign(Design):
             if group.factors not in cells:
                 cells[group.factors] = self._cells(group, categories)
             offsets = cells[group.factors]
-            positions = np.where(offsets < 0, offsets, offsets + group.start)
+            positions = offsets + group.start
+            if offsets.min(initial=0) < 0:
+                positions = np.where(offsets < 0, offsets, positions)
             low = values.lo if isinstance(values, Doubled) else None
             coded.append(Coded(positions, nearest(values), low))
         if response:
@@ -194,6 +198,9 @@ class FormulaDesign(Design):
         tables = []
         for name, reduced, stride in group.factors:
             column = categories[name]
+            if self.is_open and stride == 1 and column.codes.min(initial=0) >= 0:
+                tables.append(column.codes.astype(np.int32, copy=False))
+                continue
             if self.is_open:
                 numbers = np.append(np.arange(len(column.labels)), MISSING)
             else:
@@ -212,7 +219,7 @@ class FormulaDesign(Design):
         return {
             name: {
                 column.labels[code]: code if column.ordered else None
-                for code in np.flatnonzero(column.counts() - column[skipped].counts()).tolist()
+                for code in _in_use(column, skipped).tolist()
             }
             for name, column in self._categories(batch).items()
         }
@@ -254,6 +261,14 @@ class FormulaDesign(Design):
                         "such rows, or use a transform that is defined there."
                     )
         return super().explain(batch, index)
+
+
+def _in_use(column: Categories, skipped: Indices) -> Indices:
+    if not len(skipped) and len(column) > 4 * _FIRST_ROWS:  # these often have every level
+        found = column[:_FIRST_ROWS].in_use()
+        if len(found) == len(column.labels):
+            return found
+    return np.flatnonzero(column.counts() - column[skipped].counts())
 
 
 def _product(factors: list[Any], exact: bool) -> Any:

@@ -81,15 +81,14 @@ def sparse_moments(block: Block, shift: Array, recipe: Recipe) -> tuple[Moments,
         weights = weights if len(weights) else np.ones(block.n_rows)
         weights[skipped], response = 0.0, np.delete(response, skipped)
     matrix, products = _arrays(block.sparse), Doubled.zeros(width, width)
-    sums, seen = np.zeros((n_sparse, 2 * len(dense) + 4)), np.zeros((n_sparse, 3))
-    seen[:, 1:] = np.inf, -np.inf
+    borders, seen = Doubled.zeros(n_sparse, len(dense) + 2), np.zeros((n_sparse, len(dense) + 5))
+    seen[:, 1:3] = np.inf, -np.inf
     is_long = not recipe.last_only and _longest_sum(block.sparse) > _MOST_PLAIN_TERMS
 
     def work(columns: range | None) -> None:
         if columns is None:
-            scattered.add_borders(
-                matrix, weights, dense, last.lo if is_exact else _NONE, sums, seen
-            )
+            low, sums = last.lo if is_exact else _NONE, (borders.hi, borders.lo)
+            scattered.add_borders(matrix, weights, dense, low, seen, sums)
             return
         first, stop, hi, lo = columns.start, columns.stop, products.hi, products.lo
         scattered.add_pairs(matrix, weights, first, stop, is_exact or is_long, hi, lo)
@@ -97,14 +96,12 @@ def sparse_moments(block: Block, shift: Array, recipe: Recipe) -> tuple[Moments,
             scattered.mirror(part, first + 1, stop + 1)
 
     # Each sum belongs to one task and runs in the order of the rows, however many tasks there are.
-    parts = 0 if recipe.last_only else thread_count()
+    parts = 0 if recipe.last_only else max(1, 2 * thread_count() - 1)
     cuts = [round(n_sparse * math.sqrt(k / max(parts, 1))) for k in range(parts + 1)]
-    list(ordered_map(work, [*map(range, cuts, cuts[1:]), None]))
+    list(ordered_map(work, [None, *map(range, cuts, cuts[1:])]))
 
-    terms, borders = np.arange(1, n_sparse + 1), Doubled(sums[:, ::2], sums[:, 1::2]) + 0.0
-    if not is_exact:  # writing low-order parts would touch every page of their square
-        borders.lo[:] = 0.0
-    edge = borders[:, [0, *range(2, len(dense) + 2)]]
+    terms, edge = np.arange(1, n_sparse + 1), borders[:, [0, *range(3, len(dense) + 2), 2]]
+    # In float64, writing low-order parts would only touch every page of their square.
     for part, name in zip((products.hi, products.lo), ("hi", "lo")[: 1 + is_exact], strict=False):
         part[terms, terms] = getattr(borders, name)[:, 1]
         part[terms[:, None], at] = part[at[None, :], terms[:, None]] = getattr(edge, name)

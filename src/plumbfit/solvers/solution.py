@@ -173,6 +173,7 @@ def _intercept_column(root: Any, shift: Array) -> Array:
 def unit_errors(root: Doubled | Array, shift: Array) -> Array:
     """The standard errors of the user's coefficients, if sigma were 1."""
     plain = nearest(root).T
-    errors = np.sqrt(np.vecdot(plain, plain))
+    is_strided = plain.size > _UNTHREADED and not plain.flags.c_contiguous
+    errors = np.sqrt(np.einsum("ij,ij->i", plain, plain) if is_strided else np.vecdot(plain, plain))
     errors[0] = norm(_intercept_column(root, shift))
     return errors

@@ -17,7 +17,7 @@ from plumbfit.kernels.block import SMALL_CELLS
 from plumbfit.sources.base import Categories, Deferred, by_position
 
 _DAY = np.timedelta64(1, "D")
-_FIRST_CELLS = 2**13
+_LEAST_HASHED = 2**16  # rows, from which a compiled hash table pays for loading it
 
 
 def library_of(value: object) -> str:
@@ -103,6 +103,13 @@ def factorise(values: Any) -> Categories:
             present = np.bincount(offsets) > 0
             codes = (np.cumsum(present, dtype=np.int32) - 1)[offsets]
             return Categories(codes, (np.flatnonzero(present) + least).tolist())
+    if values.dtype.itemsize == 8 and len(values) >= _LEAST_HASHED:  # sort only the distinct ones
+        codes, firsts = _number_keys(values.view(np.int64))
+        return _sorted_labels(values[firsts])[codes]
+    return _sorted_labels(values)
+
+
+def _sorted_labels(values: Any) -> Categories:
     known = values == values
     labels = np.unique(values[known])
     codes = np.where(known, np.searchsorted(labels, values), -1).astype(np.int32)
@@ -240,7 +247,7 @@ def _from_polars(series: Any, what: str, as_labels: bool) -> Any:
     if type(dtype) is pl.Float64 and series.n_chunks() == 1 and not series.null_count():
         return series.to_numpy()
     if isinstance(dtype, pl.String | pl.Categorical) or (as_labels and dtype == pl.Null):
-        return _from_text(series.cast(pl.String))
+        return _from_text(series if isinstance(dtype, pl.Categorical) else series.cast(pl.String))
     if isinstance(dtype, pl.Enum):
         return Categories(_codes(series), dtype.categories.to_list(), True)
     if isinstance(dtype, pl.Date | pl.Datetime | pl.Duration):
@@ -276,14 +283,23 @@ def _from_text(series: Any) -> Categories:
     """The labels come in the order of their first rows."""
     import polars as pl
 
-    # Where the first rows have every label, which is usual, each cell is hashed only once.
-    labels = series.head(_FIRST_CELLS).drop_nulls().unique(maintain_order=True)
-    coded = series.cast(pl.Enum(labels), strict=False)
-    if coded.null_count() > series.null_count():
-        later = series.filter(coded.is_null()).drop_nulls().unique(maintain_order=True)
-        labels = pl.concat([labels, later])
-        coded = series.cast(pl.Enum(labels))
-    return Categories(_codes(coded), labels.to_list())
+    if len(series) >= _LEAST_HASHED:
+        is_coded = series.dtype != pl.String and not series.null_count()
+        keys = series.to_physical() if is_coded else series.hash()
+        codes, firsts = _number_keys(keys.to_numpy().astype(np.uint64, copy=False).view(np.int64))
+        labels = series.gather(firsts)
+        if is_coded or labels.gather(codes).equals(series):  # else two labels share a hash
+            column = Categories(codes, labels.to_list())
+            return relabel(column, list(column.labels)) if series.null_count() else column
+    series = series.cast(pl.String)
+    labels = series.drop_nulls().unique(maintain_order=True)
+    return Categories(_codes(series.cast(pl.Enum(labels))), labels.to_list())
+
+
+def _number_keys(keys: Any) -> tuple[Any, Any]:
+    from plumbfit.kernels.compiled.launch import number_keys
+
+    return number_keys(keys)
 
 
 def _chunked(chunks: list[Any]) -> Deferred:

@@ -151,6 +151,9 @@ class ColumnReader:
             return self._without_sentinels(column)
         if column.ordered and not self._want.is_numeric:
             return column if self._in_pieces else without_unused(column)
+        is_text = not column.labels or isinstance(column.labels[0], str)
+        if as_labels and not is_text and not self._in_pieces:  # no file can have spelled them
+            return column
         column = self._read_text(column, locate)
         return column if isinstance(column, Categories) else self._without_sentinels(column)
 

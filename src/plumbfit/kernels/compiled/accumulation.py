@@ -109,37 +109,42 @@ def _accept_trial(tile: Any, n_dense: int, count: int, ranges: Any) -> bool:
 
 @helper
 def _add_coded(
-    tile: Any, low: Any, values: int, count: int, is_exact: bool, turned: Any, hi: Any, lo: Any
+    tile: Any, low: Any, values: int, count: int, is_exact: bool, coded: Any, hi: Any, lo: Any
 ) -> None:
     """Add each coded entry's products into the row of totals that its position names.
 
-    One total may take a term from every row in turn, so these sums are always double-double.
+    One total may take a term from every row in turn, so these sums are always double-double. An
+    indicator's square is left out, since it equals its product with the ones.
     """
-    n_coded = (len(tile) - 1 - values) // 2
+    (turned, has_values), n_coded = coded, (len(tile) - 1 - values) // 2
     for row in range(0, values, LANES):
         for i in range(0, count, LANES):
             turn(tile, row, i, turned, row)
             if is_exact:
                 turn(low, row, i, turned, values + row)
     for row in range(values, values + n_coded):
-        for i in range(count):
-            if tile[row + n_coded, i] < 0 or tile[0, i] == 0:
-                continue
-            j = values + int(tile[row + n_coded, i])
-            a, a_low = tile[row, i], low[row, i] if is_exact else 0.0
-            for k in range(0, values, LANES):
+        own, own_low, positions, roots = tile[row], low[row], tile[row + n_coded], tile[0]
+        for k in range(0, values, LANES):
+            for i in range(count):
+                if positions[i] < 0 or roots[i] == 0:
+                    continue
+                j, a, a_low = values + int(positions[i]), own[i], own_low[i] if is_exact else 0.0
                 z, z_low = load(turned, i, k), load(turned, i, values + k)
                 total, rest = load(hi, j, k), load(lo, j, k)
                 total, rest = exact.add_product(total, rest, splat(a), splat(a_low), z, z_low)
-                total, rest = exact.two_sum(total, rest)
+                total, rest = exact.tidy(total, rest)
                 store(hi, j, k, total)
                 store(lo, j, k, rest)
-            for other in range(values, row + 1):
-                k = values + int(tile[other + n_coded, i])
-                if k >= values:
-                    b_low = low[other, i] if is_exact else 0.0
-                    term = exact.multiply(a, a_low, tile[other, i], b_low)
-                    exact.add_at(hi, lo, max(j, k), min(j, k), term[0], term[1])
+        for other in range(values, row + has_values[row - values]):
+            theirs, theirs_low, their_positions = tile[other], low[other], tile[other + n_coded]
+            for i in range(count):
+                if min(positions[i], their_positions[i]) < 0 or roots[i] == 0:
+                    continue
+                a_low, b_low = (own_low[i], theirs_low[i]) if is_exact else (0.0, 0.0)
+                term, term_low = exact.multiply(own[i], a_low, theirs[i], b_low)
+                later = np.uintp(values + int(max(positions[i], their_positions[i])))
+                cell = later, np.uintp(values + int(min(positions[i], their_positions[i])))
+                hi[cell], lo[cell] = exact.add(hi[cell], lo[cell], term, term_low)
 
 
 @kernel
@@ -154,7 +159,7 @@ def accumulate(
     weighted: bool,
     first: int,
     sums: Any,
-    turned: Any,
+    coded: Any,
     ranges: Any,
     hi: Any,
     lo: Any,
@@ -209,7 +214,7 @@ def accumulate(
             if (start + step) % _ROWS_PER_FLUSH == 0 or start + count == n_rows:
                 products.flush(sums, first, n_dense + 1, hi, lo)
         if n_coded:
-            _add_coded(tile, low, values, count, is_exact, turned, hi, lo)
+            _add_coded(tile, low, values, count, is_exact, coded, hi, lo)
     return n_skipped, log_weights
 
 

@@ -137,6 +137,19 @@ def sort_codes(codes: Indices, n_codes: int) -> tuple[Indices, Indices]:
     return bounds[: n_codes + 1], places
 
 
+def number_keys(keys: NDArray[np.int64]) -> tuple[Indices, Indices]:
+    """A code for each row, the same for equal keys, and the first row of each code."""
+    from plumbfit.kernels.compiled import packing
+
+    keys, codes, most = np.ascontiguousarray(keys).view(), np.empty(len(keys), np.int32), 256
+    keys.setflags(write=False)  # as polars gives them; numba would compile for each kind
+    while True:
+        slots, firsts = np.zeros((4 * most, 2), dtype=np.int64), np.empty(most, dtype=np.intp)
+        if (count := packing.number_keys(keys, slots, codes, firsts)) >= 0:
+            return codes, firsts[:count]
+        most *= 4
+
+
 def accumulate(
     block: Block, shift: Array, recipe: Recipe
 ) -> tuple[Doubled, Array, Array, float, Indices]:
@@ -163,25 +176,29 @@ def accumulate(
     turned = aligned_zeros(layout.work.shape[1] if block.coded else 0, 2 * values)
     ranges = layout.ranges[:, : tiles.ON_TRIAL]
     ranges[:, :LANES], ranges[:, LANES:] = np.inf, -np.inf
+    has_values = np.array([coded.values is not None for coded in block.coded], dtype=np.intp)
     skipped = np.zeros(block.n_rows, dtype=np.bool_)
     first = (n_dense + 1 - recipe.last_only) // SIDE * SIDE if recipe.last_only else 0
     n_skipped, log_weights = accumulation.accumulate(
         layout.parts, layout.work, layout.ahead, layout.at, values, line, int(recipe.precision),
-        block.weights is not None, first, sums, turned, layout.ranges, hi, lo, skipped,
+        block.weights is not None, first, sums, (turned, has_values), layout.ranges, hi, lo,
+        skipped,
     )  # fmt: skip
 
     order = np.arange(values, values + width)
     order[0], order[layout.at] = 0, np.arange(1, n_dense + 1)
-    products = Doubled(np.empty((width, width)), np.empty((width, width)))
-    accumulation.arrange(hi, lo, order, products.hi, products.lo)
-
     minimum, maximum = np.ones(width), np.ones(width)
     if block.coded:  # these share the range of their values, which is all that scaling needs
-        coded = ranges[values : values + len(block.coded)]
+        coded, is_indicator = ranges[values : values + len(block.coded)], np.ones(width, np.bool_)
         for entry, extremes in zip(block.coded, coded, strict=True):
             if entry.values is not None:
                 used = entry.positions[entry.positions >= 0]
                 minimum[used], maximum[used] = extremes[:LANES].min(), extremes[LANES:].max()
+                is_indicator[used] = False
+        own = values + np.flatnonzero(is_indicator)
+        hi[own, own], lo[own, own] = hi[own, 0], lo[own, 0]
+    products = Doubled(np.empty((width, width)), np.empty((width, width)))
+    accumulation.arrange(hi, lo, order, products.hi, products.lo)
     minimum[layout.at] = np.minimum.reduce(ranges[1 : n_dense + 1, :LANES], axis=1)
     maximum[layout.at] = np.maximum.reduce(ranges[1 : n_dense + 1, LANES:], axis=1)
     return products, minimum, maximum, log_weights, skipped[: n_skipped and None].nonzero()[0]

@@ -6,8 +6,10 @@ import numpy as np
 
 from plumbfit.kernels.compiled import exact
 from plumbfit.kernels.compiled.jit import kernel
+from plumbfit.kernels.compiled.vector import greater, lesser
 
 _STRIP = 32
+_ROWS_PER_FLUSH = 4096
 
 
 @kernel
@@ -28,30 +30,35 @@ def add_products(matrix: Any, coef: Any, coef_low: Any, is_exact: bool, hi: Any,
 
 
 @kernel
-def add_borders(matrix: Any, weights: Any, dense: Any, last_low: Any, sums: Any, seen: Any) -> None:
-    """For each column: its products with the ones, with itself and with each row of `dense`.
+def add_borders(matrix: Any, weights: Any, dense: Any, last_low: Any, own: Any, sums: Any) -> None:
+    """For each column: its products with the ones, itself, the last row of `dense` and the rest.
 
-    These sums may take a term from every row, so they are double-double: `sums[j]` holds the high
-    and the low part of each in turn. `seen[j]` gets the column's count, least and greatest value.
+    `sums` gets their high and low parts. Unless the last row has a low part, they first run for a
+    while in float64, in `own`, after the column's count, its least and its greatest value.
     """
-    starts, columns, values = matrix
-    for i in range(dense.shape[1]):
-        weight = weights[i] if len(weights) else 1.0
-        if weight == 0:
-            continue
-        for entry in range(np.uintp(starts[i]), np.uintp(starts[i + 1])):
-            x, own, facts = (
-                values[entry],
-                sums[np.uintp(columns[entry])],
-                seen[np.uintp(columns[entry])],
-            )
-            facts[0], facts[1], facts[2] = facts[0] + 1, min(facts[1], x), max(facts[2], x)
-            a, a_low = exact.multiply(x, 0.0, weight, 0.0)
-            for k in range(len(dense) + 2):
-                b = 1.0 if k == 0 else x if k == 1 else dense[k - 2, i]
-                b_low = last_low[i] if len(last_low) and k == len(dense) + 1 else 0.0
-                total, low = exact.add_product(own[2 * k], own[2 * k + 1], a, a_low, b, b_low)
-                own[2 * k], own[2 * k + 1] = exact.tidy(total, low)
+    (starts, columns, values), (hi, lo), n_rows = matrix, sums, dense.shape[1]
+    for begin in range(0, n_rows, _ROWS_PER_FLUSH):
+        for i in range(begin, min(begin + _ROWS_PER_FLUSH, n_rows)):
+            weight, last = weights[i] if len(weights) else 1.0, dense[-1, i]
+            for entry in range(np.uintp(starts[i]), np.uintp(starts[i + (weight != 0)])):
+                x, j = values[entry], np.uintp(columns[entry])
+                own[j, 0] += 1
+                own[j, 1], own[j, 2] = lesser(x, own[j, 1]), greater(x, own[j, 2])
+                if len(last_low):
+                    a, a_low = exact.multiply(x, 0.0, weight, 0.0)
+                    for k, (b, b_low) in enumerate(((1.0, 0.0), (x, 0.0), (last, last_low[i]))):
+                        total, low = exact.add_product(hi[j, k], lo[j, k], a, a_low, b, b_low)
+                        hi[j, k], lo[j, k] = exact.tidy(total, low)
+                    continue
+                own[j, 3] += x * weight
+                own[j, 4] += x * weight * x
+                own[j, 5] += x * weight * last
+                for k in range(len(dense) - 1):
+                    own[j, np.uintp(6 + k)] += x * weight * dense[k, i]
+        for column in range(len(own)):
+            for k in range(hi.shape[1]):
+                exact.add_at(hi, lo, column, k, own[column, 3 + k], 0.0)
+                own[column, 3 + k] = 0.0
 
 
 @kernel

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.kernels.compiled import exact
-from plumbfit.kernels.compiled.jit import helper, kernel
+from plumbfit.kernels.compiled.jit import helper, inlined, kernel
 from plumbfit.kernels.compiled.vector import LANES, load, splat, store
 
 STRETCH = 32  # rows between the sums that a window keeps of its older part
@@ -32,7 +32,7 @@ def _start(states: Any, k: int, rows: Any, i: int, centred: bool) -> None:
         states[k, j] = rows[i, j]
 
 
-@helper
+@inlined
 def _add_row(states: Any, old: int, new: int, packed: Any, i: int, z: Any) -> None:
     """State `new` becomes state `old` with row i added. `z` is scratch space."""
     rows, lows, weights = packed

@@ -104,7 +104,7 @@ class Objective:
         return slopes, False
 
     def _inverse_on(self, which: Indices) -> Inverse:
-        if self._inverse is None or not np.array_equal(which, self._inverse[0]):
+        if self._inverse is None or which.tobytes() != self._inverse[0].tobytes():
             self._inverse = which, self.squares.inverse(which, self.ridges[which])
         return self._inverse[1]
 
@@ -150,17 +150,23 @@ class Objective:
         return Doubled.of(moved) if self.squares.is_exact else moved
 
     def minimise(self, start: Array) -> Optimum:
-        slopes = self.approach(start, _ROUGH_GAP, 30)[0] if self.has_corners else start
+        slopes = start
+        if self.has_corners and isinstance(self.squares, FromRows):
+            slopes = self.approach(start, _ROUGH_GAP, 30)[0]
+        elif self.has_corners:  # all slopes are swept at once, and Newton finishes what is left
+            gradient, rss = self._at(start)
+            noise = self.squares.noise(start, rss)
+            slopes = self._descend(start, nearest(gradient), rss, noise, _ROUGH_GAP)
         for _ in range(_MOST_ROUNDS):
             found, gradient, rss, step = self._newton(slopes)
             slopes, gradient = nearest(found), nearest(gradient)
             if not self.has_corners:
                 return Optimum(found, rss, 0.0, self._error(slopes, step), True)
             gap, value, noise = self._gap(slopes, gradient, rss)
-            waiting = self._excess(gradient)[slopes == 0] > noise[slopes == 0]
-            if gap <= GAP * value and not waiting.any():
+            margins = ((self._excess(gradient) / noise)[(slopes == 0) & self.squares.free]).tolist()
+            if gap <= GAP * value and not max(margins, default=0) > 1:
                 error = self._error(slopes, step)
-                return Optimum(found, rss, gap, error, self._is_unique(slopes, gradient, noise))
+                return Optimum(found, rss, gap, error, self._is_unique(slopes, margins))
             slopes = self._descend(slopes, gradient, rss, noise, _PATH_GAP)
         raise ConvergenceError(
             f"The penalised fit did not converge in {_MOST_ROUNDS} rounds, because some columns "
@@ -177,13 +183,20 @@ class Objective:
         pulled = lengths[-1] * (lengths[which] / self.sizes[which]).max()
         return inverse.error * (norm(slopes * self.sizes) + pulled)
 
-    def _is_unique(self, slopes: Array, gradient: Array, noise: Array) -> bool:
-        """Whether the columns that are in the fit, or on the verge of it, are independent."""
-        verge = (slopes != 0) | (self.squares.free & (self._excess(gradient) > -10 * noise))
-        if self._is_strict or not verge.any():
+    def _is_unique(self, slopes: Array, margins: list[float]) -> bool:
+        """Whether the columns that are in the fit, or on the verge of it, are independent.
+
+        `margins` say how far each free slope at 0 is from leaving it, in units of the noise.
+        """
+        if self._is_strict:
             return True
-        which = np.flatnonzero(verge)
-        return len(which) <= self.squares.n_rows and not self._inverse_on(which).is_singular
+        verge = slopes != 0
+        if max(margins, default=-math.inf) > -10:
+            verge[~verge & self.squares.free] = np.array(margins) > -10
+        which = verge.nonzero()[0]
+        if not 0 < len(which) <= self.squares.n_rows:
+            return not len(which)
+        return not self._inverse_on(which).is_singular
 
 
 def descend(
@@ -213,7 +226,7 @@ def largest_lasso(squares: Squares, scales: Array) -> float:
     return 2 * float((np.abs(gradient) / scales).max(initial=0, where=squares.free))
 
 
-def minimum(squares: Squares, scales: Array, ridge: float, lasso: float, positive: bool) -> Optimum:
+def start_for(squares: Squares, scales: Array, ridge: float, lasso: float, positive: bool) -> Array:
     slopes = np.zeros(len(scales))
     if lasso > 0 and isinstance(squares, FromRows):
         # Stronger penalties first keep the slopes that are not 0 fewer than the rows.
@@ -223,7 +236,7 @@ def minimum(squares: Squares, scales: Array, ridge: float, lasso: float, positiv
                 break
             slopes = Objective(squares, scales, ridge, value, positive).approach(slopes, 1e-2, 3)[0]
             value /= 4
-    return Objective(squares, scales, ridge, lasso, positive).minimise(slopes)
+    return slopes
 
 
 def path(squares: Squares, scales: Array, ridges: Array, lassos: Array, positive: bool) -> Array:

@@ -18,7 +18,7 @@ from plumbfit.solvers.decompositions import MOST_EXACT_COLUMNS
 from plumbfit.solvers.estimate import MOST_CANCELLATION, MOST_OFFSET
 from plumbfit.solvers.least_squares import TOLERANCE
 from plumbfit.solvers.penalised import validation
-from plumbfit.solvers.penalised.optimum import Objective, minimum
+from plumbfit.solvers.penalised.optimum import Objective, start_for
 from plumbfit.solvers.penalised.settings import Path, Penalty, Request
 from plumbfit.solvers.penalised.squares import FromMoments, FromRows, Squares
 from plumbfit.solvers.routes import is_iterative, is_wide
@@ -118,7 +118,8 @@ def _conclude(
 ) -> tuple[Solution, Penalty]:
     assert request.ridge is not None and request.lasso is not None
     terms = squares.scales(request.standardize), request.ridge, request.lasso, request.positive
-    found, objective = minimum(squares, *terms), Objective(squares, *terms)
+    objective = Objective(squares, *terms)
+    found = objective.minimise(start_for(squares, *terms))
     slopes: Array = nearest(found.slopes)
     line, intercept = squares.line(found.slopes), problem.design.intercept
     coef = unshift(-line.coef.hi[:-1], -line.coef.lo[:-1] if squares.is_exact else None, line.shift)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
+import threading
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 
 import polars as pl
 
@@ -17,6 +20,8 @@ from plumbfit.sources.text import ColumnReader
 
 _PIECE_CELLS = 2**20
 _LEAST_PIECE_ROWS = 2**14
+_READ_AHEAD = "POLARS_ROW_GROUP_PREFETCH_SIZE"
+_SETTING = threading.RLock()
 
 
 class LazyTable(StreamTable):
@@ -52,7 +57,7 @@ class LazyTable(StreamTable):
             # A file states its row count, but a lazy frame would have to be run for it.
             n_rows = self._frame.select(pl.len()).collect().item() if self._file else None
             is_small = n_rows is not None and n_rows <= size
-            for frame in [query.collect()] if is_small else query.collect_batches(chunk_size=size):
+            for frame in [query.collect()] if is_small else _frames(query, size):
                 piece = self._piece(frame, start, readers, everything)
                 start += len(frame)
                 piece.share = None if n_rows is None else (start + 1) / (n_rows + 1)
@@ -70,6 +75,34 @@ class LazyTable(StreamTable):
             lambda row: f"row {start + row}{where}",
             everything=frame.get_columns() if everything else None,
         )
+
+
+def _begun(query: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    """Left alone, polars reads hundreds of MiB ahead. Only the environment can tell it not to."""
+    with _SETTING:
+        is_ours = _READ_AHEAD not in os.environ
+        os.environ.setdefault(_READ_AHEAD, str(pl.thread_pool_size()))
+        try:
+            frames = iter(query.collect_batches())
+            first = list(islice(frames, 1))
+        finally:
+            if is_ours:
+                del os.environ[_READ_AHEAD]
+    while first:
+        yield first.pop()
+    yield from frames
+
+
+def _frames(query: pl.LazyFrame, most_rows: int) -> Iterator[pl.DataFrame]:
+    """As polars reads them, which takes no copy, unless they are very short or very long."""
+    waiting: list[pl.DataFrame] = []
+    for frame in _begun(query):
+        waiting.append(frame)
+        if sum(map(len, waiting)) >= most_rows // 2:
+            whole, waiting = pl.concat(waiting), []
+            yield from whole.iter_slices(-(-len(whole) // max(1, len(whole) // most_rows)))
+    if sum(map(len, waiting)):
+        yield pl.concat(waiting)
 
 
 def scanner(file: File, encoding: str | None = None) -> Callable[[], pl.LazyFrame] | None:
