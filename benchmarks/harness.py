@@ -31,30 +31,39 @@ class Case:
     digits: float = 9  # that plumbfit's answer must have
 
 
-def best_time(run):
-    answer = run()  # loads libraries and kernels
+def best_time(run, seconds=SECONDS, patience=np.inf):
+    """The first call loads libraries and kernels. It counts only if it far outlasts `patience`."""
+    began = time.perf_counter()
+    answer = run()
+    if (first := time.perf_counter() - began) > 5 * patience:
+        return first, answer
     times, began = [], time.perf_counter()
-    while not times or time.perf_counter() - began < SECONDS or (len(times) < 3 and min(times) < 3):
+    while (
+        not times
+        or time.perf_counter() - began < seconds
+        or (len(times) < 3 and min(times) < 2 * seconds + 0.2)
+    ):
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
     return min(times), answer
 
 
-def _child(case, prepare, pipe):
+def _child(work, pipe):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     warnings.simplefilter("ignore")
     try:
-        pipe.send(prepare(case.make()))
+        pipe.send(work())
     except (MemoryError, ImportError, NoAnswer) as error:
         pipe.send(str(error)[:60] if isinstance(error, NoAnswer) else type(error).__name__)
 
 
-def in_process(case, prepare):
-    # The parent has run no threads, so forking is safe; each child makes the data anew.
+def isolated(work):
+    """The result of `work` in a new process, or why there is none as text."""
+    # The parent has run no threads, so forking is safe.
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_child, args=(case, prepare, theirs))
+    process = context.Process(target=_child, args=(work, theirs))
     process.start()
     theirs.close()
     try:
@@ -63,6 +72,10 @@ def in_process(case, prepare):
         return "failed"
     finally:
         process.join()
+
+
+def in_process(case, prepare):
+    return isolated(lambda: prepare(case.make()))
 
 
 def timed(prepare):

@@ -1,4 +1,7 @@
-"""Run the benchmarks: all, or those whose topic or name holds one of the arguments."""
+"""Run the benchmarks: all, or those whose topic or name holds one of the arguments.
+
+The topics that print tables of their own run only by their name, or as in grid:Huber for a part.
+"""
 
 import importlib
 import sys
@@ -6,16 +9,10 @@ import sys
 from harness import run
 
 TOPICS = [
-    "least_squares",
-    "formulas",
-    "losses",
-    "inference",
-    "many",
-    "wide",
-    "estimators",
-    "plots",
+    "least_squares", "formulas", "losses", "inference", "many", "wide", "estimators", "plots",
     "large",
-]
+]  # fmt: skip
+TABLES = ["grid", "scaling"]
 
 if __name__ == "__main__":
     words = sys.argv[1:] or [""]
@@ -25,3 +22,7 @@ if __name__ == "__main__":
         if cases:
             print(f"\n## {topic}\n")
             run(cases)
+    for topic in TABLES:
+        if parts := [w.partition(":")[2] for w in words if w.partition(":")[0] in ("", topic)]:
+            print(f"\n## {topic}\n", flush=True)
+            importlib.import_module(topic).main(parts)
