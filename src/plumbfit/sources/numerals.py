@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from plumbfit.errors import DataError
@@ -28,13 +28,13 @@ def _evidence(mark: str) -> str:
     return rf"^[^{mark}]*[{mark}][0-9][^.,]*$|^[^.,]*([{other}][0-9]{{3}}){{2,}}[^0-9.,]*$"
 
 
-def marks_shown(cells: Iterable[str]) -> set[str]:
+def marks_shown(cells: list[str]) -> set[str]:
     """The decimal marks that some of these cells prove."""
-    numbers = [cell for cell in cells if LOOKS_LIKE.fullmatch(cell)]
     shown = set()
-    for mark in _OTHER:
+    for mark, other in _OTHER.items():
         proves, either = re.compile(_evidence(mark)).match, re.compile(_either_way(mark)).match
-        if any(proves(cell) and not either(cell) for cell in numbers):
+        suspects = (cell for cell in cells if mark in cell or cell.count(other) > 1)
+        if any(proves(c) and not either(c) and LOOKS_LIKE.fullmatch(c) for c in suspects):
             shown.add(mark)
     return shown
 

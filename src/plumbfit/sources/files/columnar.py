@@ -7,6 +7,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 
 import polars as pl
@@ -20,6 +21,7 @@ from plumbfit.sources.text import ColumnReader
 
 _PIECE_CELLS = 2**20
 _LEAST_PIECE_ROWS = 2**14
+_SMALL_BYTES = 2**23
 _READ_AHEAD = "POLARS_ROW_GROUP_PREFETCH_SIZE"
 _SETTING = threading.RLock()
 
@@ -54,15 +56,19 @@ class LazyTable(StreamTable):
         size = max(_LEAST_PIECE_ROWS, _PIECE_CELLS // len(query.collect_schema()))
         start = 0
         with self._errors():
+            if self._file and self._file.stamp()[0] < _SMALL_BYTES:
+                frame = query.head(size + 1).collect()  # few bytes may still hold many rows
+                if len(frame) <= size:
+                    yield replace(self._piece(frame, 0, readers, everything), share=1.0)
+                    return
             # A file states its row count, but a lazy frame would have to be run for it.
             n_rows = self._frame.select(pl.len()).collect().item() if self._file else None
-            is_small = n_rows is not None and n_rows <= size
-            for frame in [query.collect()] if is_small else _frames(query, size):
+            for frame in _frames(query, size):
                 piece = self._piece(frame, start, readers, everything)
                 start += len(frame)
                 piece.share = None if n_rows is None else (start + 1) / (n_rows + 1)
                 yield piece
-        if not start and not is_small:
+        if not start:
             yield self._piece(pl.DataFrame(schema=query.collect_schema()), 0, readers, everything)
 
     def _piece(

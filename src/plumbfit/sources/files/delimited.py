@@ -29,7 +29,8 @@ from plumbfit.sources.text import ColumnReader
 
 _HEAD_BYTES = 2**20
 _TAIL_BYTES = 2**14
-_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
+_TOTALS = ("total", "totals", "sum", "mean", "average")
+_TOTAL = re.compile(rf"(?i)(grand )?({'|'.join(_TOTALS)}):?")
 _COMMENT = re.compile(r"# |```|\x1a")  # or a code fence, or the end-of-file mark of DOS
 _PLAIN_NUMBER = re.compile(r"[-+0-9.eE]*")
 
@@ -77,7 +78,7 @@ class DelimitedTable(StreamTable):
         self._data_start = len("".join(lines[: found.line]).encode())
         self.decimal_hint = header.decimal_hint(found, self.delimiter)
         self._starts_plain = [
-            all(_PLAIN_NUMBER.fullmatch(row[j]) for row in found.rows if j < len(row))
+            bool(_PLAIN_NUMBER.fullmatch("".join([row[j] for row in found.rows if j < len(row)])))
             for j in range(len(self.names))
         ]
 
@@ -122,9 +123,11 @@ class DelimitedTable(StreamTable):
         return is_numeric and self._starts_plain[j]
 
     def _check_end(self, data: bytes) -> None:
-        tail = data[-_TAIL_BYTES:].decode(errors="ignore").splitlines()
+        tail = data[-_TAIL_BYTES:].decode(errors="ignore")
+        if not any(map(tail.lower().__contains__, _TOTALS)):
+            return
         with contextlib.suppress(csv.Error):  # the tail may start inside a quoted cell
-            rows = [cells for _, cells in header.split_rows(tail, self.delimiter)]
+            rows = [cells for _, cells in header.split_rows(tail.splitlines(), self.delimiter)]
             refuse_totals(rows, self.title)
 
     def _parse_regular(

@@ -84,7 +84,13 @@ def find_header(rows: list[Row], named: Collection[str]) -> Header:
         )
         return Header(names, line, [cells for _, cells in rows[index + 1 :]], score)
 
+    if _is_unbeatable(first := candidate(0), named):
+        return first
     return max(map(candidate, range(min(len(rows), _MOST_TITLE_ROWS))), key=lambda h: h.score)
+
+
+def _is_unbeatable(header: Header, named: Collection[str]) -> bool:
+    return header.score[:-1] == (len(named), True, True, True, True, 1)
 
 
 def with_given_names(header: Header, options: ReadOptions, title: str) -> Header:
@@ -118,6 +124,8 @@ def sniff(lines: list[str], options: ReadOptions, named: Collection[str]) -> tup
         with contextlib.suppress(csv.Error):  # reported with its line when the rows are read
             rows.extend(islice(split_rows(lines, delimiter), HEAD_ROWS))
         found[delimiter] = find_header(rows, named)
+        if _is_unbeatable(found[delimiter], named):
+            break
     best = max(found, key=lambda delimiter: found[delimiter].score[:-1])
     return best, found[best]
 
@@ -125,7 +133,7 @@ def sniff(lines: list[str], options: ReadOptions, named: Collection[str]) -> tup
 def decimal_hint(header: Header, delimiter: str) -> str:
     """What the first rows show of the decimal mark; see `numerals.read`."""
     cells = (cell for row in header.rows for cell in row if "," in cell or "." in cell)
-    shown = numerals.marks_shown(islice(cells, 2000))
+    shown = numerals.marks_shown(list(islice(cells, 2000)))
     if shown == {","} and delimiter == ",":  # "1,5" in quotes may as well be a list
         return "?"
     if len(shown) == 1:
