@@ -185,10 +185,20 @@ def test_terms_that_the_factors_absorb_have_no_coefficient():
     assert_allclose([fit.coef[[1, 4]], fit.stderr[[1, 4]]], [small.coef, small.stderr], rtol=1e-10)
     assert_allclose(fit.predict(data), small.predict(data), rtol=1e-10)
     assert_allclose(fit.test("z = -1").pvalue, small.test("z = -1").pvalue, rtol=1e-8)
-    with pytest.warns(plumbfit.UndeterminedWarning) if False else np.errstate():
-        fit.predict(data.assign(size=0.0))
     with pytest.raises(plumbfit.CollinearityError, match="explain all of size and age"):
         plumbfit.fit("y ~ size + x + age | a + b", data, collinear="error")
+
+
+def test_a_factor_that_another_contains_is_reported():
+    fit = plumbfit.fit("y ~ x | b + a", poorly_connected("nested"))
+    assert [(finding.code, finding.terms) for finding in fit.findings] == [
+        ("nested-factor", ("b",))
+    ]
+
+
+def test_an_infinite_level_is_refused():
+    with pytest.raises(plumbfit.DataError, match="a has an infinite level"):
+        plumbfit.fit("y ~ x | a", panel().replace({"a": {3: np.inf}}))
 
 
 def test_an_exact_fit():

@@ -14,8 +14,8 @@ MODELS = Path(__file__).parent / "models"
 DATA = {"y": y, "y2": y2, "yq": yq, "i": i, "z": z, "w": w, "g": g}
 
 
-def load(name, **options):
-    return plumbfit.load(MODELS / f"v1-{name}.json", **options)
+def load(name, version=1, **options):
+    return plumbfit.load(MODELS / f"v{version}-{name}.json", **options)
 
 
 def test_a_weighted_formula_with_clusters():
@@ -60,3 +60,25 @@ def test_an_unfinished_descent_keeps_its_history():
         coef -= 1e-4 * 2 * X.T @ (X @ coef - y)
     assert not fit.converged
     assert_allclose([fit.coef, fit.history.weights[3]], [coef, coef], rtol=1e-13)
+
+
+def test_a_ridge_with_its_path():
+    fit, X = load("ridge", 2), np.column_stack([i - i.mean(), z - z.mean()])
+    path = fit.penalty.path
+    slopes = [np.linalg.solve(X.T @ X + ridge * np.eye(2), X.T @ y2) for ridge in path.values]
+    assert_allclose(path.coef[:, 1:], slopes, rtol=1e-11)
+    assert fit.penalty.ridge == path.values[path.error.argmin()]
+    assert_allclose(fit.predict(DATA), y2.mean() + X @ slopes[path.error.argmin()], rtol=1e-12)
+    assert "by 4-fold cross-validation" in fit.summary()
+
+
+def test_absorbed_effects_in_two_groups():
+    fit, part = load("absorbed", 2), i // 5 + 10 * (g == "c")
+    X = np.column_stack([z, *(part == level for level in np.unique(part)), g == "b"])
+    peer = sm.OLS(y2, X.astype(float)).fit()
+    assert_allclose(fit.coef, peer.params[:1], rtol=1e-12)
+    assert_allclose(fit.predict(DATA | {"part": part}), peer.fittedvalues, rtol=1e-12)
+    assert_allclose(fit.effects["g"]["b"], peer.params[-1], rtol=1e-11)
+    assert [finding.code for finding in fit.findings] == ["singletons", "disconnected"]
+    with pytest.warns(plumbfit.UndeterminedWarning):
+        fit.predict({"z": [0], "part": [0], "g": ["c"]})

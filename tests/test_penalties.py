@@ -215,9 +215,11 @@ def test_memory_files_and_dask_choose_the_same_penalty(folds, tmp_path):
     data = table()
     data.iloc[:50].to_csv(tmp_path / "1.csv", index=False)
     data.iloc[50:].to_csv(tmp_path / "2.csv", index=False)
+    # Drawn folds go by the rows' numbers, which a Dask frame knows only within a partition.
+    lazy = [dd.from_pandas(data, npartitions=7)] if folds else []
     expected, *others = (
         plumbfit.fit("y ~ a + b + c + d + g", rows, lasso="cv", folds=folds, weights="w")
-        for rows in (data, str(tmp_path / "*.csv"), dd.from_pandas(data, npartitions=7))
+        for rows in (data, str(tmp_path / "*.csv"), *lazy)
     )
     for fit in others:
         assert_allclose(fit.penalty.path.error, expected.penalty.path.error, rtol=1e-9)
@@ -261,6 +263,14 @@ def test_more_columns_than_rows_need_no_square_of_columns(kind, tmp_path):
     assert_allclose(fit.coef, plumbfit.fit(X, y, lasso=5).coef, rtol=1e-9)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_tiny_ridge_on_very_many_columns_gives_the_shortest_solution(form):
+    X, y = sample(20, 5000)
+    X[np.abs(X) < 2] = 0
+    shortest = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), 1e-10)[0]
+    assert_allclose(plumbfit.fit(form(X), y, ridge=1e-12).coef[1:], shortest, atol=1e-13)
+
+
 def test_sparse_terms_give_the_dense_fit():
     X, y = sample(60, 12)
     X[np.abs(X) < 1] = 0
@@ -276,7 +286,9 @@ def test_a_finding_says_when_units_decide_the_result(options):
     unequal = X * [0.01, 1, 1, 1]
     assert codes(plumbfit.fit(unequal, y, **options)) == ["unequal-scales"]
     assert codes(plumbfit.fit(unequal, y, standardize=True, **options)) == []
-    slight = {name: 1e-6 for name in options}
+    noise = np.random.default_rng(1).standard_normal(100) / 1000  # is of no use in any unit
+    assert codes(plumbfit.fit(np.column_stack([X, noise]), y, **options)) == []
+    slight = dict.fromkeys(options, 1e-06)
     assert codes(plumbfit.fit(unequal, y, **slight)) == []
 
 

@@ -10,13 +10,12 @@ from numpy.testing import assert_allclose
 import plumbfit
 from plumbfit.inference.sandwich import bandwidth
 
-N_CASES = 28
+N_CASES = 29
 
 
 @pytest.fixture(params=range(N_CASES))
 def case(request, reference):
     cases = json.loads((reference / "r" / "cases.json").read_text())
-    cases = [case for case in cases if "ridge" not in case["options"]]
     assert len(cases) == N_CASES
     case = cases[request.param]
     return case | {"data": reference / "r" / case["data"]}
@@ -31,7 +30,7 @@ def fit_of(case, **more):
         loss = plumbfit.Power(options.pop("power"))
     elif "delta" in options:
         loss = plumbfit.Huber(delta=options.pop("delta"))
-    options |= {"loss": loss, "collinear": "drop"} | more
+    options |= {"loss": loss} | ({} if "ridge" in options else {"collinear": "drop"}) | more
     return plumbfit.fit(case["formula"], case["data"], **options)
 
 
@@ -52,7 +51,10 @@ def test_every_field_agrees_with_r(case):
     assert fit.nobs == expected.pop("nobs")
     dropped = expected.pop("dropped_rows")
     assert fit.dropped["missing"] + fit.dropped["zero_weight"] == len(dropped)
-    if "loss" in case["options"]:
+    if "ridge" in case["options"]:
+        close(fit.coef, by_name(fit, expected.pop("coef")), 1e-12)
+        close(fit.objective, expected.pop("objective"), 1e-12)
+    elif "loss" in case["options"]:
         check_other_loss(case, fit, expected)
     else:
         check_inference(fit, expected)

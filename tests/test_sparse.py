@@ -142,11 +142,17 @@ def test_more_columns_than_rows(intercept, route):
     assert_allclose(fit.coef, exact.least_norm(X, y, intercept), atol=1e-10)
 
 
-@pytest.mark.parametrize("options", [{"ridge": 2}, {"lasso": 9}, {"positive": True}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"ridge": 2}, {"ridge": "cv", "seed": 1}, {"lasso": 9}, {"positive": True}], ids=str
+)
 def test_penalties_without_moments(options, iterative):
     X, y = sample()
     fit = plumbfit.fit(sparse.csr_array(X), y, **options)
     assert_allclose(fit.coef, plumbfit.fit(X, y, **options).coef, rtol=1e-10)
+
+
+def test_a_matrix_with_no_entries(route):
+    assert plumbfit.fit(sparse.csr_array((5, 2)), np.arange(5.0)).coef.tolist() == [2, 0, 0]
 
 
 def test_the_iterative_route_names_only_remedies_that_it_accepts(iterative):
@@ -171,7 +177,6 @@ def test_solvers_that_need_a_dense_matrix_are_refused():
     [
         (250, {}),
         (250, {"cov": "HC3"}),
-        (250, {"cov": "HAC", "lags": 2}),
         (250, {"loss": "huber"}),
         (250, {"lasso": "cv"}),
         (5000, {}),

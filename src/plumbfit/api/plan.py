@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from plumbfit.api.covariance_options import cluster_sides, covariance_kind
+from plumbfit.api.penalty_options import penalty_request
+from plumbfit.api.values import checked_flag
 from plumbfit.design import formula as formulas
-from plumbfit.errors import ArgumentTypeError, OptionError, check_choice, quoted
-from plumbfit.inference.covariance import HC, KINDS
-from plumbfit.losses import SQUARED, Absolute, Huber, Loss, Quantile, Squared, as_loss
+from plumbfit.errors import ArgumentTypeError, OptionError, check_choice
+from plumbfit.losses import SQUARED, Absolute, Loss, Quantile, Squared, as_loss
 from plumbfit.solvers.descent_settings import GradientDescent
-from plumbfit.solvers.penalised.settings import MOST_FOLDS, Request
+from plumbfit.solvers.penalised.settings import Request
 from plumbfit.solvers.routes import MOST_SPARSE_COLUMNS, SOLVERS
 from plumbfit.sources.base import Role
-from plumbfit.sources.frames import FrameTable, is_dask, is_frame
 from plumbfit.sources.options import ReadOptions, read_options
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -74,7 +72,7 @@ def make_plan(
     """From the keywords of `fit`."""
     check_choice("missing", missing, ("drop", "error"))
     check_choice("collinear", collinear, ("min-norm", "drop", "error"))
-    intercept = None if intercept is None else _flag("intercept", intercept)
+    intercept = None if intercept is None else checked_flag("intercept", intercept)
     loss = SQUARED if type(loss) is str and loss == "squared" else as_loss(loss)
     if not isinstance(solver, str) or solver != "auto":
         _check_solver(solver, loss)
@@ -91,18 +89,20 @@ def make_plan(
             )
         sides[Role.SIGMA] = sigma
     if cluster is not None:
-        sides |= _clusters(cluster)
+        sides |= cluster_sides(cluster)
     if loss is SQUARED and cov is None and lags is None and cluster is None:
         kind = "classical" if sigma is None else "known"
     else:
-        kind = _covariance(cov, lags, loss, sides)
+        kind = covariance_kind(cov, lags, loss, sides)
     plan = Plan(
         loss, solver, collinear, kind, int(lags or 0), sides, intercept, missing == "error",
         {} if functions is None else checked_functions(functions), reading, None,
     )  # fmt: skip
     is_default = type(ridge) is type(lasso) is int and standardize is positive is False
     if not is_default or ridge or lasso or folds is not None or seed is not None:
-        _add_penalty(plan, ridge, lasso, standardize, positive, folds, seed)
+        request = penalty_request(ridge, lasso, standardize, positive, folds, seed)
+        if request is not None:
+            _add_penalty(plan, request, folds)
     if formula is not None and "|" in formula and formulas.expand(formula).absorbed:
         _check_absorbed(plan)
     return plan
@@ -123,50 +123,7 @@ def keyword_plan(options: Mapping[str, Any], owner: Callable[..., Any], formula:
     return make_plan(read_options(others, owner, make_plan), formula, **own)
 
 
-def _flag(option: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise OptionError(f"{option} must be True or False, not {quoted(value)}.")
-    return bool(value)
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
-def _amount(option: str, value: Any) -> float | None:
-    if isinstance(value, str) and value == "cv":
-        return None
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value <= 1e200:  # type: ignore[operator]
-        raise OptionError(
-            f'{option} must be "cv" or a number from 0 to 1e200, not {quoted(value)}.'
-        )
-    return float(value)
-
-
-def _add_penalty(
-    plan: Plan, ridge: Any, lasso: Any, standardize: Any, positive: Any, folds: Any, seed: Any
-) -> None:
-    request = Request(
-        _amount("ridge", ridge), _amount("lasso", lasso), _flag("standardize", standardize),
-        _flag("positive", positive), 5, 0,
-    )  # fmt: skip
-    if not request.is_validated and (folds is not None or seed is not None):
-        raise OptionError('folds and seed go with ridge="cv" or lasso="cv". Leave them out.')
-    if seed is not None:
-        if not _is_whole(seed) or seed < 0:
-            raise OptionError(f"seed must be a whole number from 0 up, not {quoted(seed)}.")
-        request.seed = int(seed)
-    if isinstance(folds, numbers.Number):
-        if not _is_whole(folds) or not 2 <= folds <= MOST_FOLDS:  # type: ignore[operator]
-            raise OptionError(
-                f"folds must be a whole number from 2 to {MOST_FOLDS:,}, or give each row's fold, "
-                f"not {quoted(folds)}."
-            )
-        request.n_folds = int(folds)  # type: ignore[call-overload]
-    elif folds is not None:
-        request.n_folds, plan.sides[Role.FOLD] = 0, folds
-    if request.ridge == request.lasso == 0 and not request.positive:
-        return
+def _add_penalty(plan: Plan, request: Request, folds: Any) -> None:
     what = "A penalty or a bound"
     if not plan.is_squared or plan.solver != "auto":
         raise OptionError(
@@ -178,6 +135,8 @@ def _add_penalty(
             "dependent columns itself. Leave out cov, cluster, sigma and collinear."
         )
     plan.penalty, plan.cov = request, "none"
+    if not request.n_folds:
+        plan.sides[Role.FOLD] = folds
 
 
 def _check_absorbed(plan: Plan) -> None:
@@ -216,65 +175,6 @@ def _check_solver(solver: Any, loss: Loss) -> None:
     check_choice("solver", solver, SOLVERS)
     if not isinstance(loss, Squared):
         raise OptionError(f'solver="{solver}" solves only the squared loss. Use solver="auto".')
-
-
-def _clusters(cluster: Any) -> dict[Role, Any]:
-    """One or two columns: names, arrays, or the columns of a frame or a matrix."""
-    if is_frame(cluster):
-        table = FrameTable(cluster)
-        columns = [table.column(name) for name in table.names]
-    elif is_dask(cluster) and cluster.ndim == 2 and hasattr(cluster, "columns"):
-        columns = [cluster[name] for name in cluster.columns]
-    elif getattr(cluster, "ndim", 1) == 2:
-        columns = list(cluster.T)
-    elif (
-        isinstance(cluster, list | tuple)
-        and cluster
-        and (
-            (len(cluster) <= 3 and isinstance(cluster[0], str))
-            or (hasattr(cluster[0], "__len__") and not isinstance(cluster[0], str))
-        )
-    ):
-        columns = list(cluster)
-    else:
-        columns = [cluster]
-    if not 1 <= len(columns) <= 2:
-        raise OptionError(f"cluster takes one or two columns, not {len(columns)}.")
-    return dict(zip((Role.CLUSTER, Role.SECOND_CLUSTER), columns, strict=False))
-
-
-def _covariance(cov: Any, lags: Any, loss: Loss, sides: Mapping[Role, Any]) -> str:
-    is_clustered, has_corner = Role.CLUSTER in sides, isinstance(loss, Quantile | Absolute)
-    if cov is not None:
-        check_choice("cov", cov, KINDS)
-    elif is_clustered:
-        cov = "cluster"
-    if is_clustered != (cov == "cluster"):
-        raise OptionError(
-            f'cluster goes with cov="cluster", not with cov="{cov}". Leave out one of them.'
-            if is_clustered
-            else 'cov="cluster" needs to know the groups, as in cluster="firm".'
-        )
-    if (lags is not None) != (cov == "HAC"):
-        raise OptionError('cov="HAC" and lags go together, as in cov="HAC", lags=4.')
-    if cov == "HAC":
-        if not _is_whole(lags) or int(lags) < 0:
-            raise OptionError(f"lags must be a whole number from 0 up, not {quoted(lags)}.")
-        if Role.FREQUENCY in sides:
-            raise OptionError(
-                'cov="HAC" needs rows in time order, which rows with a frequency do not have.'
-            )
-    if cov in HC and has_corner:
-        raise OptionError(
-            f'A quantile fit\'s own errors already allow for unequal spread. Leave out cov="{cov}".'
-        )
-    if cov in ("HC2", "HC3") and not isinstance(loss, Squared):
-        raise OptionError(f'cov="{cov}" is defined only for the squared loss. Use cov="HC1".')
-    if cov is not None:
-        return cov
-    if isinstance(loss, Squared):
-        return "known" if Role.SIGMA in sides else "classical"
-    return "nid" if has_corner else "huber" if isinstance(loss, Huber) else "HC0"
 
 
 def checked_functions(functions: Any) -> Functions:

@@ -72,19 +72,18 @@ def _finished(record: Record, problem: Problem, residual: Combination) -> Record
     return record
 
 
-def _collinear(description: str) -> CollinearityError:
-    return CollinearityError(
-        f'{description} Remove the redundant terms, or pass collinear="drop" or '
-        'collinear="min-norm".'
-    )
+def _collinear(description: str, can_drop: bool = True) -> CollinearityError:
+    choices = 'collinear="drop" or ' * can_drop + 'collinear="min-norm"'
+    return CollinearityError(f"{description} Remove the redundant terms, or pass {choices}.")
 
 
 def _absorbed(problem: Problem, plan: Plan, settings: Settings) -> Record:
+    from plumbfit.solvers.absorbed.recovery import effects_of
     from plumbfit.solvers.absorbed.within import Within
 
     within = Within(problem)
     own, record = within.solution, _record(problem, within.in_full(), settings)
-    absorbed = record.design.absorbed = within.absorbed()
+    absorbed = record.design.absorbed = effects_of(within)
     if plan.collinear == "error" and record.solution.dependence is not None:
         raise _collinear(describe_left_out(record.design, record.solution))
     nobs = _nobs(within.problem, own)
@@ -105,7 +104,9 @@ def _unpenalised(problem: Problem, plan: Plan, settings: Settings) -> Record:
     collinear = plan.collinear if is_closed_form else "drop"
     solution = in_safe_units(lambda problem: solve(problem, solver, collinear), problem)
     if plan.collinear == "error" and solution.dependence is not None:
-        raise _collinear(describe_dependence(problem.design, solution.dependence))
+        raise _collinear(
+            describe_dependence(problem.design, solution.dependence), not is_iterative(problem)
+        )
     record = _record(problem, solution, settings)
     if not is_closed_form or plan.cov != "classical":
         _go_on(problem, plan, record, descent, _nobs(problem, solution))

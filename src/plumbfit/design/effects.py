@@ -26,8 +26,6 @@ class Effect:
     values: Array  # beside the shifted terms
     n_levels: int  # that have a row which is no singleton
     is_nested: bool  # in clusters
-    n_groups: int  # of levels that rows connect, with the first factor's
-    links: list[Indices]  # if there are several: the group of each of its levels, and of these
 
     @cached_property
     def levels(self) -> Levels:
@@ -35,8 +33,18 @@ class Effect:
 
 
 @dataclass
+class Split:
+    """Two factors whose levels fall into groups that no row connects."""
+
+    factors: list[int]
+    groups: list[Indices]  # for each of the two, the group of each level
+    n_groups: int  # that have a row which is no singleton
+
+
+@dataclass
 class Absorbed:
     effects: list[Effect]
+    splits: list[Split]
     singletons: int
     total_norm: float  # of the response about its mean
     absorbed_terms: list[str]  # which the factors explain entirely
@@ -57,11 +65,11 @@ class Absorbed:
     def unlinked(self, batch: Batch, columns: Sequence[Sequence[str]]) -> Mask:
         """The rows whose levels no rows of the fit connect, so that their sum is not determined."""
         rows = np.zeros(len(batch.rows), dtype=np.bool_)
-        if any(effect.links for effect in self.effects):
-            numbers = [k.clip(0) for k in self._numbers(batch, columns)]
-            for effect, own in zip(self.effects, numbers, strict=True):
-                if effect.links:
-                    rows |= effect.links[0][numbers[0]] != effect.links[1][own]
+        numbers = self._numbers(batch, columns) if self.splits else []
+        for split in self.splits:
+            pairs = zip(split.groups, split.factors, strict=True)
+            one, other = (groups[numbers[k].clip(0)] for groups, k in pairs)
+            rows |= one != other
         return rows
 
     def refuse_unseen(self, batch: Batch, columns: Sequence[Sequence[str]], rows: Indices) -> None:

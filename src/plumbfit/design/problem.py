@@ -15,7 +15,7 @@ from plumbfit.design.levels import in_order, refuse_id_levels, united
 from plumbfit.design.screening import NOTHING, Dropped, screen, sentence
 from plumbfit.errors import DataError, count, listing
 from plumbfit.kernels.block import Block, Combination, Precision
-from plumbfit.kernels.doubled import Array, Indices
+from plumbfit.kernels.doubled import Array, Doubled, Indices
 from plumbfit.kernels.moments import NO_ROWS, Moments, Recipe, moments
 from plumbfit.sources.base import Batch, Categories, RemoteSource, Role, Source, describe
 from plumbfit.sources.collecting import rows_by_label
@@ -190,17 +190,37 @@ class Problem:
     def settle(self, parts: list[Moments], survey: Survey) -> list[Moments]:
         """Take in a first pass. Gives its moments by the positions of the settled design."""
         n_rows = parts[0].n_rows if len(parts) == 1 else sum(part.n_rows for part in parts)
+        was_open = self.design.is_open
+        self._take_in(n_rows, survey)
+        if not was_open:
+            return parts
+        assert isinstance(self.design, FormulaDesign)
+        labels = self.design.labels
+        return [part.select(labels) for part in parts]
+
+    def _take_in(self, n_rows: int, survey: Survey) -> None:
         self.accept(n_rows, survey)
         if not self.design.is_open:
-            return parts
+            return
         assert isinstance(self.design, FormulaDesign)
         if isinstance(self.source, RemoteSource):  # one partition may be too small to judge by
             for name, found in survey.seen.items():
                 refuse_id_levels(name, found, n_rows)
-        self.design = design = self.design.with_levels(
+        self.design = self.design.with_levels(
             {name: in_order(found) for name, found in survey.seen.items()}
         )
-        return [part.select(design.labels) for part in parts]
+
+    def settle_levels(self) -> None:
+        """A first pass that forms no moments, if the design still needs one."""
+
+        def work(batch: Batch) -> tuple[int, Survey]:
+            block = self.block(batch)
+            zero = Combination(np.zeros(block.width), Doubled.zeros(block.width))
+            skipped = np.flatnonzero(~block.usable(zero(block)[None]))
+            return block.n_rows - len(skipped), self.inspect(batch, skipped)
+
+        if self.design.is_open:
+            self._take_in(*self.reduce(work, lambda a, b: (a[0] + b[0], a[1].merge(b[1]))))
 
     def sample(self, size: int) -> Block | None:
         """Rows from all over the source, if that takes no pass."""
@@ -209,8 +229,7 @@ class Problem:
 
     def matrix(self) -> tuple[Array, Array | None]:
         """All usable rows as one array, a position in each of its rows, and their weights."""
-        if self.design.is_open:
-            self.moments(Recipe())
+        self.settle_levels()
 
         def work(batch: Batch) -> tuple[list[Any], Survey]:
             block = self.block(batch)

@@ -55,7 +55,7 @@ def describe_dependence(design: Design, dependence: Dependence) -> str:
 
 
 def structural_findings(
-    design: Design, solution: Solution, collinear: str, converged: bool
+    design: Design, solution: Solution, collinear: str, converged: bool, can_drop: bool = True
 ) -> Iterator[Finding]:
     """Those that the solution shows by itself."""
     n_rows, n_coef = solution.extent.n_rows, design.width - 2 + design.intercept
@@ -69,20 +69,26 @@ def structural_findings(
             remedy = "Remove them from the model."
         else:
             message += " Their coefficients are the smallest of many that fit equally well."
-            remedy = 'Remove the redundant terms, or pass collinear="drop".'
+            other = 'pass collinear="drop"' if can_drop else "add a ridge"
+            remedy = f"Remove the redundant terms, or {other}."
         names = design.names
         yield Finding("collinear", "warning", message, remedy, tuple(names[j] for j in involved))
     if n_rows == solution.rank:
         message = "The fit passes through every row, so nothing is left to estimate its errors."
         yield Finding("no-residual-df", "warning", message, "Use more rows or fewer terms.")
-    elif not solution.residual_norm and not solution.explained_norm:
-        message = f"{printable(design.response)} is constant, so there is nothing to explain."
-        yield Finding("constant-response", "warning", message, "Check that it is the right column.")
     elif not solution.residual_norm:
-        message = "The fit is exact, apart from rounding, so its standard errors are 0."
-        remedy = "If that is a surprise, check whether the response was computed from the terms."
-        yield Finding("exact-fit", "note", message, remedy)
+        yield exact_fit(design, not solution.explained_norm)
     yield from general_findings(design, solution, converged)
+
+
+def exact_fit(design: Design, is_constant: bool) -> Finding:
+    if is_constant:
+        message = f"{printable(design.response)} is constant, so there is nothing to explain."
+        remedy = "Check that it is the right column."
+        return Finding("constant-response", "warning", message, remedy)
+    message = "The fit is exact, apart from rounding, so its standard errors are 0."
+    remedy = "If that is a surprise, check whether the response was computed from the terms."
+    return Finding("exact-fit", "note", message, remedy)
 
 
 def general_findings(design: Design, solution: Solution, converged: bool) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -77,6 +78,15 @@ class Uncertainty:
                     (values < self._extent.minimum[at]) | (values > self._extent.maximum[at])
                 ).any(axis=1)
             start += values.shape[1]
+        return outside if block.sparse is None else outside | self._sparse_outside(block.sparse)
+
+    def _sparse_outside(self, matrix: Any) -> Mask:
+        """A zero that is not stored is outside a range that does not reach 0."""
+        low, high = self._extent.minimum[1:-1], self._extent.maximum[1:-1]
+        n_rows, at, needs_entry = matrix.shape[0], matrix.indices, (low > 0) | (high < 0)
+        rows = np.repeat(np.arange(n_rows), np.diff(matrix.indptr))
+        outside = np.bincount(rows[needs_entry[at]], minlength=n_rows) < needs_entry.sum()
+        outside[rows[(matrix.data < low[at]) | (matrix.data > high[at])]] = True
         return outside
 
     def _allowance(self, block: Block) -> Array | float:

@@ -7,13 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from plumbfit.design.base import Design
+from plumbfit.design.effects import Effect
 from plumbfit.errors import count, listing, printable
-from plumbfit.inference.findings import Finding, general_findings
+from plumbfit.inference.findings import Finding, exact_fit, general_findings
 from plumbfit.solvers.penalised.settings import Penalty
 from plumbfit.solvers.solution import Solution
-
-_UNEQUAL = 30  # the ratio of two terms' spreads
-_MATTERS = 0.05  # the share of the narrowest term's slope that the penalty takes
 
 
 def penalty_findings(design: Design, solution: Solution, penalty: Penalty) -> Iterator[Finding]:
@@ -21,37 +19,18 @@ def penalty_findings(design: Design, solution: Solution, penalty: Penalty) -> It
     if not penalty.is_unique:
         message = "The solution is not unique: terms that depend on each other can trade places."
         yield Finding("not-unique", "note", message, "For a single answer, add a small ridge.")
-    if not penalty.standardize:
-        yield from _scale_findings(design, solution, penalty)
+    if penalty.unequal:
+        narrow, wide = (design.names[j] for j in penalty.unequal)
+        least, most = solution.extent.lengths[penalty.unequal]
+        message = (
+            f"The units decide this result: {printable(wide)} varies {most / least:,.0f} times "
+            f"as much as {printable(narrow)}, and so is penalised far less."
+        )
+        remedy = "Pass standardize=True, unless the terms share their units."
+        yield Finding("unequal-scales", "warning", message, remedy, (narrow, wide))
     if (path := penalty.path) is not None and len(path.values) > 1 and not np.argmin(path.error):
         message = "Cross-validation chose the strongest penalty: no term helps on held-out rows."
         yield Finding("no-signal", "warning", message, "Use more rows, or other terms.")
-
-
-def _scale_findings(design: Design, solution: Solution, penalty: Penalty) -> Iterator[Finding]:
-    extent = solution.extent
-    varying = 1 + np.flatnonzero(
-        (extent.lengths > 0)[1:-1] & (extent.maximum > extent.minimum)[1:-1]
-    )
-    if len(varying) < 2 or not extent.lengths[-1]:
-        return
-    narrow, wide = (int(varying[pick(extent.lengths[varying])]) for pick in (np.argmin, np.argmax))
-    least, most = extent.lengths[narrow], extent.lengths[wide]
-
-    def shrinkage(length: float) -> float:
-        by_lasso = penalty.lasso / 2 / (length * extent.lengths[-1])
-        return min(1.0, penalty.ridge / (penalty.ridge + length**2) + by_lasso)
-
-    if most > _UNEQUAL * least and shrinkage(least) - shrinkage(most) > _MATTERS:
-        terms = design.names[narrow], design.names[wide]
-        yield Finding(
-            "unequal-scales",
-            "warning",
-            f"The units decide this result: {printable(terms[1])} varies {most / least:,.0f} times "
-            f"as much as {printable(terms[0])}, and so is penalised far less.",
-            "Pass standardize=True, unless the terms share their units.",
-            terms,
-        )
 
 
 def _left_out(design: Design, solution: Solution) -> tuple[str, ...]:
@@ -68,28 +47,37 @@ def describe_left_out(design: Design, solution: Solution) -> str:
     return " ".join(sentences)
 
 
+def _disconnected(pair: list[Effect], n_groups: int) -> Finding:
+    coarse, fine = (effect.name for effect in sorted(pair, key=lambda effect: effect.n_levels))
+    if n_groups == min(effect.n_levels for effect in pair):
+        message = (
+            f"Each level of {printable(fine)} lies within one of {printable(coarse)}, which so "
+            f"adds nothing to the fit, but costs {count(n_groups - 1, 'degree')} of freedom."
+        )
+        return Finding("nested-factor", "note", message, "Leave it out.", (coarse,))
+    names = tuple(effect.name for effect in pair)
+    message = f"The levels of {listing(names)} fall into {n_groups:,} groups that no row connects."
+    remedy = "The coefficients hold. Compare effects only within a group."
+    return Finding("disconnected", "note", message, remedy, names)
+
+
 def absorbed_findings(design: Design, solution: Solution, df_resid: int) -> Iterator[Finding]:
     absorbed = design.absorbed
     assert absorbed is not None
     if terms := _left_out(design, solution):
-        message = f"{describe_left_out(design, solution)} Such a term has no coefficient."
+        message = describe_left_out(design, solution)
+        message += " Such a term has no coefficient, and predictions ignore it."
         remedy = "Remove it, or absorb fewer factors."
         yield Finding("absorbed-term", "warning", message, remedy, terms)
     if absorbed.singletons:
         message = (
-            f"{count(absorbed.singletons, 'row')} with a level to itself cannot inform the "
-            "coefficients. Such rows are not counted, but their levels have effects."
+            "A row that is alone in a level cannot inform the coefficients, so "
+            f"{count(absorbed.singletons, 'row')} went uncounted. Such levels still have effects."
         )
         yield Finding("singletons", "note", message)
-    first = printable(absorbed.effects[0].name)
-    for effect in absorbed.effects:
-        if effect.n_groups > 1:
-            message = (
-                f"The levels of {first} and {printable(effect.name)} fall into "
-                f"{effect.n_groups:,} groups that no row connects."
-            )
-            remedy = "The coefficients hold. Compare effects only within a group."
-            yield Finding("disconnected", "note", message, remedy, (effect.name,))
+    for split in absorbed.splits:
+        if split.n_groups > 1:
+            yield _disconnected([absorbed.effects[k] for k in split.factors], split.n_groups)
     if nested := tuple(effect.name for effect in absorbed.effects if effect.is_nested):
         message = (
             f"Each level of {listing(nested)} lies within one cluster, so those levels cost the "
@@ -100,8 +88,7 @@ def absorbed_findings(design: Design, solution: Solution, df_resid: int) -> Iter
         message = "The effects use up all degrees of freedom, so there are no classical errors."
         yield Finding("no-residual-df", "warning", message, "Use more rows or fewer factors.")
     elif not solution.residual_norm:
-        message = "The fit is exact, apart from rounding, so its standard errors are 0."
-        yield Finding("exact-fit", "note", message)
+        yield exact_fit(design, not absorbed.total_norm)
     yield from general_findings(design, solution, True)
 
 

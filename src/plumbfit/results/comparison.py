@@ -70,6 +70,17 @@ class Comparison:
         return "\n".join([*lines, note, r"\end{tabular}"])
 
 
+def _penalty(fit: Fit) -> str:
+    if fit.penalty is None:
+        return ""
+    return ", ".join([*fit.penalty.sizes, *["positive"] * fit.penalty.positive])
+
+
+def _absorbed(fit: Fit) -> str:
+    absorbed = fit._record.design.absorbed
+    return "" if absorbed is None else printable(" + ".join(e.name for e in absorbed.effects))
+
+
 def compare(*fits: Any, names: Sequence[str] | None = None) -> Comparison:
     """Set fits side by side. Give them one by one, as a list, or as a dict by name."""
     if len(fits) == 1 and isinstance(fits[0], Mapping):
@@ -99,6 +110,9 @@ def compare(*fits: Any, names: Sequence[str] | None = None) -> Comparison:
         ["Errors", *(fit.cov_type for fit in fits)],
         ["Rows", *(f"{fit.nobs:,}" for fit in fits)],
     ]
+    for title, describe in (("Penalty", _penalty), ("Absorbed", _absorbed)):
+        if any(texts := [describe(fit) for fit in fits]):
+            statistics.append([title, *texts])
     shown = [
         ("R²", "r2", "{:.4f}"),
         ("Adjusted R²", "adj_r2", "{:.4f}"),

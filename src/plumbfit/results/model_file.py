@@ -84,6 +84,8 @@ def _check_shapes(record: Record, names: Any) -> None:
         steps = max(1, len(path.values))
         sized += [(a, (steps,)) for a in (path.values, path.error, path.error_stderr)]
         sized.append((path.coef, (steps, width - 2 + record.design.intercept)))
+    if record.penalty is not None and (unequal := record.penalty.unequal):
+        sized.append((np.array([j for j in unequal if 0 < j < width - 1]), (2,)))
     if not set(record.ranges) <= set(record.design.wants(response=False)) or any(
         len(r) != 2 for r in record.ranges.values()
     ):

@@ -64,7 +64,7 @@ class Record:
     def may_be_undetermined(self) -> bool:
         """Whether some new rows could have no single prediction."""
         if (absorbed := self.design.absorbed) is not None:
-            return any(effect.links for effect in absorbed.effects)
+            return bool(absorbed.splits)
         return self.solution.dependence is not None
 
     def refuse_special(self, what: str) -> None:

@@ -86,6 +86,17 @@ def _is_width(state: list[float]) -> bool:
     return len(state) == 1 and state[0] in range(MAX_COLUMNS + 1)
 
 
+def _is_whole(absorbed: Absorbed) -> bool:
+    sizes = {k: len(effect.labels) for k, effect in enumerate(absorbed.effects)}
+    return all(
+        effect.values.shape == (size,) and 0 < effect.n_levels <= size
+        for effect, size in zip(absorbed.effects, sizes.values(), strict=True)
+    ) and all(
+        len(split.factors) == 2 and [*map(len, split.groups)] == [*map(sizes.get, split.factors)]
+        for split in absorbed.splits
+    )
+
+
 def rebuild(saved: SavedMatrix | SavedFormula, functions: Functions) -> Design:
     if isinstance(saved, SavedMatrix):
         if saved.columns is not None and len(saved.columns) != saved.n_columns:
@@ -95,12 +106,8 @@ def rebuild(saved: SavedMatrix | SavedFormula, functions: Functions) -> Design:
     if not all(0 < len(set(labels)) == len(labels) for labels in saved.levels.values()):
         raise Malformed("design.levels")
     effects = [] if saved.absorbed is None else saved.absorbed.effects
-    if [effect.name for effect in effects] != list(map(":".join, design.formula.absorbed)):
+    is_named = [effect.name for effect in effects] == list(map(":".join, design.formula.absorbed))
+    if not is_named or (saved.absorbed is not None and not _is_whole(saved.absorbed)):
         raise Malformed("design.absorbed")
-    for effect in effects:
-        sizes = [len(effects[0].labels), len(effect.labels)]
-        is_sized = effect.values.shape == (sizes[1],) and 0 < effect.n_levels <= sizes[1]
-        if not is_sized or list(map(len, effect.links)) not in ([], sizes):
-            raise Malformed("design.absorbed")
     design.absorbed = saved.absorbed
     return design.with_levels(saved.levels)

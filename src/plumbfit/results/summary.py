@@ -34,7 +34,7 @@ class Text(str):
 class Summary:
     title: str
     rows_used: str
-    table: list[list[str]]  # the first row is the header
+    table: list[list[str]]  # the first row is the header, unless there are no coefficients
     statistics: list[str]
     findings: Sequence[Finding]
 
@@ -137,12 +137,11 @@ def _share(value: float) -> str:
 
 
 def _penalty_lines(fit: Any, penalty: Penalty) -> list[str]:
-    sizes = {"ridge": penalty.ridge, "lasso": penalty.lasso}
-    line = listing(f"{name} {size:.6g}" for name, size in sizes.items() if size)
+    line = listing(penalty.sizes)
     line += ", in standard units" * penalty.standardize
     if penalty.path is not None:
         line += f", by {penalty.path.n_folds}-fold cross-validation"
-    lines = [f"Penalty: {line}"] if any(sizes.values()) else []
+    lines = [f"Penalty: {line}"] if penalty.sizes else []
     if penalty.path is not None:
         lines.append(f"Held-out RMSE {number(math.sqrt(penalty.path.error.min()))}")
     slopes = fit.coef[fit._record.design.intercept :]
@@ -150,7 +149,7 @@ def _penalty_lines(fit: Any, penalty: Penalty) -> list[str]:
     lines.append(
         f"Objective {number(fit.objective)}{zeros * (penalty.positive or penalty.lasso > 0)}"
     )
-    cause = "a penalty biases" if any(sizes.values()) else "the bound biases"
+    cause = "a penalty biases" if penalty.sizes else "the bound biases"
     return [*lines, f"No standard errors or p-values: {cause} the coefficients, so neither holds"]
 
 
@@ -185,7 +184,7 @@ def _statistics(fit: Any, record: Record) -> list[str]:
     if fit.history is not None:
         state = "converged" if fit.converged else "not converged"
         lines.append(f"Gradient descent: {count(fit.history.step[-1], 'step')}, {state}")
-    if fit.converged:
+    if fit.converged and len(fit.coef):
         lines.append(f"The coefficients are computed to about {count(fit.digits // 1, 'digit')}")
     return lines
 
@@ -211,7 +210,7 @@ def compose(fit: Any, record: Record, level: float, most_rows: int | None = None
     if len(names) >= len(table):
         table.append([f"... {len(names) + 1 - len(table):,} more"] + [""] * 6)
     if np.isnan(fit.stderr).all():
-        table = [row[:2] for row in table]
+        table = [row[:2] for row in table] if names else []
     return Summary(
         _title(fit, record), rows_used(fit), table, _statistics(fit, record), fit.findings
     )
@@ -247,7 +246,8 @@ def finding_lines(findings: Sequence[Finding]) -> list[str]:
 
 def as_text(summary: Summary) -> Text:
     head = [_wrapped(summary.title, _LINE), _wrapped(summary.rows_used, _LINE)]
-    parts = [head, aligned(summary.table), summary.statistics, finding_lines(summary.findings)]
+    table = aligned(summary.table) if summary.table else []
+    parts = [head, table, summary.statistics, finding_lines(summary.findings)]
     return Text("\n\n".join("\n".join(lines) for lines in parts if lines))
 
 
@@ -274,6 +274,6 @@ def as_html(summary: Summary) -> str:
     )
     return (
         f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(summary.title)}</b><br>'
-        f"{escape(summary.rows_used)}</p>{html_table(summary.table)}"
+        f"{escape(summary.rows_used)}</p>{html_table(summary.table) if summary.table else ''}"
         f"<p>{'<br>'.join(map(escape, summary.statistics))}</p>{findings}</div>"
     )

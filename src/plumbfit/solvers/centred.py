@@ -12,6 +12,7 @@ import numpy as np
 from plumbfit.design.problem import Problem
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import Array, Doubled, Indices
+from plumbfit.solvers.estimate import MOST_OFFSET
 from plumbfit.solvers.factor import RANK_TOLERANCE
 from plumbfit.solvers.solution import Extent, dot
 from plumbfit.solvers.units import refuse_extremes
@@ -24,6 +25,8 @@ class Centred:
     Attributes:
         means: Of the columns of `x`, which stay to be taken off, and last of `y`.
         lengths: Of the centred terms, and last of the response.
+        raw: The same before centring.
+        stored: The same after the shift alone, as `x` and `y` hold them.
         free: The terms that are not constant.
     """
 
@@ -57,8 +60,12 @@ class Centred:
         self.shift = np.zeros(width)
         if self.intercept:
             self.shift[-1] = np.clip(dot(weights, y) / total, low[-1], high[-1])
-        if self.intercept and not self.is_sparse:
             self.shift[1:-1] = np.clip(weights @ x / total, low[1:-1], high[1:-1])
+        if self.is_sparse:  # only a column that stores every row can have a large offset
+            counts = np.diff(x.indptr)
+            self.shift[1:-1] *= counts == len(y)
+            if self.shift[1:-1].any():
+                x.data -= np.repeat(self.shift[1:-1], counts)
         self.x = x if self.is_sparse else np.subtract(x, self.shift[1:-1], dtype=np.float64)
         self.y = y - self.shift[-1]
         self._weigh(weights)
@@ -74,13 +81,14 @@ class Centred:
             rest = np.maximum(total - np.bincount(of_entry, own, len(means)), 0.0)
             rest[np.bincount(of_entry, own > 0, len(means)) == self.n_rows] = 0.0
             squares = np.bincount(of_entry, own * (x.data - means[of_entry]) ** 2, len(means))
-            squares += rest * means**2
+            squares = squares + rest * means**2  # a count of no entries is an integer array
         else:
             before = np.einsum("ij,ij,i->j", x, x, weights)
             squares = before - total * means**2
             squares[squares < 1e-12 * before] = 0.0
         self.lengths = np.sqrt(np.append(squares, dot(weights, (self.y - self.means[-1]) ** 2)))
         self.raw = np.hypot(self.lengths, (self.shift[1:] + self.means) * math.sqrt(total))
+        self.stored = np.hypot(self.lengths, self.means * math.sqrt(total))
         self.free = (self.lengths > RANK_TOLERANCE * self.raw)[:-1]
 
     def without(self, rows: Indices) -> Centred:
@@ -95,6 +103,11 @@ class Centred:
         is_few = len(used) * 20 < len(slopes)
         values = self.x[:, used] @ slopes[used] if is_few else self.x @ slopes
         return values - dot(self.means[:-1], slopes)
+
+    @property
+    def target(self) -> Array:
+        """The response, centred and times the root weights."""
+        return (self.y - self.means[-1]) * np.sqrt(self.weights)
 
     def residuals(self, slopes: Array) -> Array:
         return self.y - self.means[-1] - self.fitted(slopes)
@@ -117,6 +130,16 @@ class Centred:
         np.fill_diagonal(gram, self.lengths[which] ** 2)
         return gram
 
+    def row_gram(self, scales: Array) -> Array:
+        """The products of the rows, centred, times the root weights and each term's scale."""
+        roots = np.sqrt(self.weights)
+        if not self.is_sparse:
+            some = (self.x - self.means[:-1]) * scales
+            return (some @ some.T) * roots * roots[:, None]
+        some, means = self.x.multiply(scales).tocsr(), self.means[:-1] * scales
+        border = some @ means - dot(means, means) / 2
+        return ((some @ some.T).toarray() - border - border[:, None]) * roots * roots[:, None]
+
     def normal_product(self, which: Indices) -> Callable[[Array], Array]:
         """X'WX times a vector, for some of the terms."""
         some, means = self.x[:, which], self.means[which]
@@ -130,7 +153,10 @@ class Centred:
     def line(self, slopes: Array) -> Combination:
         """The response minus the fitted value."""
         constant = dot(self.means[:-1], slopes) - self.means[-1]
-        return Combination(self.shift, Doubled.of(np.concatenate([[constant], -slopes, [1.0]])))
+        coef = Doubled.of(np.concatenate([[constant], -slopes, [1.0]]))
+        # Sparse rows are not shifted as they are read, so an offset cancels in their sum.
+        cancels = self.is_sparse and (self.raw > MOST_OFFSET * self.stored)[:-1][slopes != 0].any()
+        return Combination(self.shift, coef, bool(cancels))
 
 
 def _flat(values: Any) -> Array:

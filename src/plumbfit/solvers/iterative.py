@@ -68,14 +68,14 @@ class _Scaled:
         raise _no_convergence()
 
     def rounding(self, vector: Array, target: Array) -> float:
-        return EPS * (norm(vector * self.scales * self.rows.raw[:-1]) + norm(target))
+        return EPS * (norm(vector * self.scales * self.rows.stored[:-1]) + norm(target))
 
 
 def by_iteration(problem: Problem) -> Solution:
     """The shortest solution. Solving for planted coefficients shows the error, and what is open."""
     rows = Centred(problem)
     scaled, extent = _Scaled(rows), rows.extent
-    target = (rows.y - rows.means[-1]) * scaled.roots
+    target = rows.target
     found, step = scaled.solve(target)
     planted = np.random.default_rng(0).standard_normal(len(found)) * rows.free
     lost = planted - scaled.solve(scaled.forward(planted))[0]
@@ -94,7 +94,7 @@ def by_iteration(problem: Problem) -> Solution:
     explained = norm(rows.fitted(slopes) * scaled.roots)
     rank = min(extent.n_rows, int(rows.free.sum()) + rows.intercept)
     solution = Solution(
-        unshift(-line.coef.hi[:-1], None, line.shift), line, False, None,
+        unshift(-line.coef.hi[:-1], None, line.shift), line, line.exact, None,
         np.full(len(slopes) + 1, np.nan), rank, explained, rss, digits_of(10 * error), extent,
     )  # fmt: skip
     if is_open.any() or not rows.free.all():
@@ -112,8 +112,8 @@ def _shortest(rows: Centred, slopes: Array, is_open: Array) -> tuple[Array, floa
         return rows.fitted(vector * is_open)
 
     null, step = slopes * is_open, slopes
-    for tolerance in (1e-15, 1e-15):
-        step = forward(_lsmr(forward, backward, len(rows.y), null, tolerance))
+    for _ in range(2):  # the second step measures the error of the first
+        step = forward(_lsmr(forward, backward, len(rows.y), null, 1e-15))
         null -= step
     return slopes - null, norm(step) / (norm(slopes) + 1e-300)
 
@@ -122,8 +122,9 @@ def _dependence(rows: Centred, null: Array) -> Dependence:
     """`null` is one random combination of the varying terms that vanishes."""
     spreads = rows.lengths[:-1] / math.sqrt(rows.total_weight)
     probe = null / (1e-6 * np.abs(null * spreads).max() + 1e-300)
-    probe[~rows.free] = 1e9 / np.maximum(np.abs(rows.means[:-1]), 1e-3)[~rows.free]
+    means = (rows.shift[1:] + rows.means)[:-1]
+    probe[~rows.free] = 1e9 / np.maximum(np.abs(means), 1e-3)[~rows.free]
     constant = -dot(probe, rows.means[:-1])
-    involved = np.append(abs(constant) > 1 and rows.intercept, probe != 0)
-    line = Combination(rows.shift[:-1], Doubled.of(np.append(constant, probe)))
+    involved = np.append(abs(dot(probe, means)) > 1 and rows.intercept, probe != 0)
+    line = Combination(rows.shift[:-1], Doubled.of(np.append(constant, probe)), True)
     return Dependence([np.flatnonzero(involved)], involved, [line])

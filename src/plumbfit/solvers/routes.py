@@ -14,15 +14,18 @@ from plumbfit.solvers.least_squares import TOLERANCE, least_squares
 from plumbfit.solvers.solution import Solution
 from plumbfit.solvers.whole import Whole
 from plumbfit.sources.base import RemoteSource
+from plumbfit.sources.collecting import collect
 
 SOLVERS = ("auto", "normal", "qr", "svd")
 MOST_SPARSE_COLUMNS = 4000  # whose moments are formed
 
+_CHEAP_WIDTH = 500  # whose moments cost less than finding out whether the rows are fewer
 _NO_SIGNAL = 1e-12  # the length of the fitted values, relative to the residuals
 
 
 def solve(problem: Problem, solver: str, collinear: str) -> Solution:
     if not isinstance(problem.source, RemoteSource):
+        gather_if_wide(problem)
         return _solve(problem, solver, collinear)
     if solver in ("qr", "svd"):
         raise SolverError(
@@ -43,11 +46,29 @@ def _refuse_wide(problem: Problem, n_rows: int | None) -> None:
         )
 
 
+def gather_if_wide(problem: Problem) -> None:
+    """Where columns outnumber rows, hold the rows and settle the levels, so that `is_wide` sees."""
+    source = problem.source
+    if not problem.has_rows or isinstance(source, RemoteSource):
+        return
+    width, n_rows = problem.design.width, source.n_rows
+    if problem.design.is_open and n_rows is not None:  # levels alone are no reason to read ahead
+        width += sum(source.factors.values())
+    if width <= _CHEAP_WIDTH:
+        return
+    if n_rows is None:
+        n_rows = source.walk(lambda n, batch: n + len(batch.rows), 0, until=lambda n: n >= width)
+    if n_rows < width:
+        problem.source = collect(source)
+        problem.settle_levels()
+
+
 def is_wide(problem: Problem) -> bool:
     """Dense rows in memory, that are fewer than the coefficients."""
     design, n_rows = problem.design, problem.source.n_rows
-    is_known = n_rows is not None and not design.is_open
-    return is_known and design.width - 2 + design.intercept > n_rows and not problem.is_sparse  # type: ignore[operator]
+    if n_rows is None or design.is_open or problem.is_sparse:
+        return False
+    return design.width - 2 + design.intercept > n_rows
 
 
 def is_iterative(problem: Problem) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,23 +89,17 @@ class Projection:
     def _by_diagonal(self, vector: Array) -> Array:
         return vector * self._inverse_diagonal
 
+    def _factorised(self) -> Iterator[tuple[slice, _Graph]]:
+        for k, cells in zip(self._others, self._cells, strict=True):
+            span = self._panel.spans[k]
+            if (size := span.stop - span.start) >= _FEWEST_FACTORED_LEVELS:
+                own = cells[: len(self._shares)] - span.start
+                yield span, _Graph(self._starts, own, self._shares, size)
+
     def _by_graphs(self, vector: Array) -> Array:
         with self._lock:
             if self._graphs is None:
-                spans = (self._panel.spans[k] for k in self._others)
-                self._graphs = [
-                    (
-                        span,
-                        _Graph(
-                            self._starts,
-                            cells[: len(self._shares)] - span.start,
-                            self._shares,
-                            size,
-                        ),
-                    )
-                    for span, cells in zip(spans, self._cells, strict=True)
-                    if (size := span.stop - span.start) >= _FEWEST_FACTORED_LEVELS
-                ]
+                self._graphs = list(self._factorised())
         found = self._by_diagonal(vector)
         for span, graph in self._graphs:
             graph.solve(vector[span], found[span])

@@ -15,12 +15,15 @@ import numpy as np
 
 from plumbfit.errors import ConvergenceError
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, Mask, nearest
+from plumbfit.solvers.penalised import dual
 from plumbfit.solvers.penalised.squares import MOST_FACTORED, FromRows, Inverse, Squares
-from plumbfit.solvers.solution import dot, norm
+from plumbfit.solvers.solution import dot, norm, times
 
 GAP = 1e-14  # of the objective, beyond what rounding explains
 _PATH_GAP = 1e-8
 _ROUGH_GAP = 1e-5
+_NULL_ERROR = 1e-12  # relative, of moving along combinations that vanish
+_DUAL_ERROR = 1e-11  # relative, beyond which Newton's method has a turn
 _MOST_ROUNDS = 300
 _MOST_STEPS = 30
 _FEWEST_CANDIDATES = 50
@@ -120,6 +123,8 @@ class Objective:
             inverse, own, signs = self._inverse_on(which), slopes[which], np.sign(plain[which])
             pull = gradient[which] - own * self.ridges[which] - self.thresholds[which] * signs
             step = inverse.solve(pull)
+            if inverse.null is not None and not self.has_corners:
+                step = _least_penalised(step, inverse.null, self.ridges[which])
             target = own + step
             crosses: Mask = nearest(target) * signs <= 0
             if self.has_corners and crosses.any():
@@ -149,7 +154,19 @@ class Objective:
             moved[which] = np.where((shares > shares.min()) & (stepped * own > 0), stepped, 0.0)
         return Doubled.of(moved) if self.squares.is_exact else moved
 
+    def _by_rows(self) -> Optimum | None:
+        """A ridge alone, if the rows are few and that solves it well."""
+        squares = self.squares
+        if self.has_corners or not isinstance(squares, FromRows) or not squares.has_few_rows:
+            return None
+        slopes, error = dual.solve(squares.rows, self.ridges)
+        if not error < _DUAL_ERROR:
+            return None
+        return Optimum(slopes, squares.at(slopes)[1], 0.0, error * norm(slopes * self.sizes), True)
+
     def minimise(self, start: Array) -> Optimum:
+        if (ridge := self._by_rows()) is not None:
+            return ridge
         slopes = start
         if self.has_corners and isinstance(self.squares, FromRows):
             slopes = self.approach(start, _ROUGH_GAP, 30)[0]
@@ -177,6 +194,8 @@ class Objective:
         if self._inverse is None or not slopes.any():
             return 0.0
         which, inverse = self._inverse
+        if inverse.null is not None and not self.has_corners:
+            return 10 * step + _NULL_ERROR * norm(slopes * self.sizes)
         if math.isnan(inverse.error) or (inverse.is_singular and self._is_strict):
             return math.inf if inverse.is_singular else 10 * step
         lengths = self.squares.lengths
@@ -197,6 +216,17 @@ class Objective:
         if not 0 < len(which) <= self.squares.n_rows:
             return not len(which)
         return not self._inverse_on(which).is_singular
+
+
+def _least_penalised(step: Doubled, null: Doubled, ridges: Array) -> Doubled:
+    """A ridge that is lost in the moments still decides among steps that fit equally well."""
+    roots = np.sqrt(ridges)
+    basis = null.hi * roots
+    lengths = np.linalg.norm(basis, axis=1)
+    for _ in range(2):
+        shares = np.linalg.lstsq(basis.T / lengths, step.hi * roots)[0] / lengths
+        step = step - times(null.T, shares)
+    return step
 
 
 def descend(

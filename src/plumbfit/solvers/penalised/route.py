@@ -19,9 +19,10 @@ from plumbfit.solvers.estimate import MOST_CANCELLATION, MOST_OFFSET
 from plumbfit.solvers.least_squares import TOLERANCE
 from plumbfit.solvers.penalised import validation
 from plumbfit.solvers.penalised.optimum import Objective, start_for
+from plumbfit.solvers.penalised.scales import unequal_terms
 from plumbfit.solvers.penalised.settings import Path, Penalty, Request
 from plumbfit.solvers.penalised.squares import FromMoments, FromRows, Squares
-from plumbfit.solvers.routes import is_iterative, is_wide
+from plumbfit.solvers.routes import gather_if_wide, is_iterative, is_wide
 from plumbfit.solvers.solution import Extent, Solution, digits_of, norm, unshift
 from plumbfit.solvers.units import refuse_extremes
 from plumbfit.sources.base import MemorySource
@@ -30,6 +31,7 @@ _FEWEST_DIGITS = 6
 
 
 def solve_penalised(problem: Problem, request: Request) -> tuple[Solution, Penalty]:
+    gather_if_wide(problem)
     if request.is_validated and problem.source.n_rows is not None:
         validation.check_counts(request, problem.source.n_rows, 2)
     if is_wide(problem) or is_iterative(problem):
@@ -135,7 +137,7 @@ def _conclude(
         rss = 0.0
     explained = math.sqrt(max(0.0, (total - rss) * (total + rss))) if size else 0.0
     is_rounded = _has_rounded_offset(problem, squares)
-    cancels = bool(parts > MOST_CANCELLATION * explained > 0 or is_rounded)
+    cancels = bool(parts > MOST_CANCELLATION * explained > 0 or is_rounded or line.exact)
     line.exact = cancels or bool(0 < 100 * MOST_CANCELLATION * rss < parts)
     extent.lengths = np.append(root_weight, squares.lengths)
     rank = min(int(np.count_nonzero(slopes)) + intercept, extent.n_rows)
@@ -147,6 +149,7 @@ def _conclude(
         path = replace(path, coef=path.coef[:, not intercept :])
     penalty = Penalty(
         request.ridge, request.lasso, request.standardize, request.positive,
-        objective.penalty(slopes), found.gap, found.is_unique, path,
+        objective.penalty(slopes), found.gap, found.is_unique,
+        unequal_terms(squares, found.slopes, request), path,
     )  # fmt: skip
     return solution, penalty

@@ -44,11 +44,13 @@ class Path:
 
 @dataclass(frozen=True)
 class Penalty:
-    """
+    """The penalty of a fit.
+
     Attributes:
         ridge: As given, or as cross-validation chose it. So too `lasso`.
         value: What the penalty adds to the objective.
         gap: The duality gap, which bounds how far the objective is above its minimum.
+        unequal: If units decide the result, the positions of a narrow term and of the widest.
     """
 
     ridge: float
@@ -58,4 +60,11 @@ class Penalty:
     value: float
     gap: float
     is_unique: bool
+    unequal: list[int]
     path: Path | None
+
+    @property
+    def sizes(self) -> list[str]:
+        """In words, such as "ridge 2.5"."""
+        sizes = {"ridge": self.ridge, "lasso": self.lasso}
+        return [f"{name} {size:.6g}" for name, size in sizes.items() if size]

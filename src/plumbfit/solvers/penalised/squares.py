@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, Mask, nearest
 from plumbfit.kernels.moments import Moments
 from plumbfit.solvers.centred import Centred
 from plumbfit.solvers.factor import RANK_TOLERANCE, Factor, exact_factor, plain_factor, raw_lengths
+from plumbfit.solvers.penalised import dual
 from plumbfit.solvers.solution import dot, times
 
 MOST_FACTORED = 2000  # columns of a Gram matrix that is formed from rows
@@ -28,6 +29,7 @@ class Inverse:
     solve: Callable[[Any], Any]
     error: float  # relative, from rounding. NaN if only the size of further steps can tell
     is_singular: bool = False  # and so damped
+    null: Doubled | None = None  # if known, the combinations that make it singular
 
 
 class Squares(ABC):
@@ -119,7 +121,8 @@ class FromMoments(Squares):
         if factor.null is None:
             return _from_factor(factor, False)
         damped = gram + np.diag(_EXACT_DAMPING * lengths**2 + 100 * noise**2)
-        return _from_factor(exact_factor(damped, lengths, 0 * noise, 0), True)
+        inverse = _from_factor(exact_factor(damped, lengths, 0 * noise, 0), True)
+        return replace(inverse, error=math.nan, null=factor.null) if ridges[0] else inverse
 
     def line(self, slopes: Any) -> Combination:
         coef = Doubled.zeros(len(self.shift))
@@ -150,6 +153,7 @@ class FromRows(Squares):
     def __init__(self, rows: Centred) -> None:
         self.rows, self.n_rows, self.total_weight = rows, int(rows.n_rows), rows.total_weight
         self.lengths, self.raw, self.free = rows.lengths, rows.raw, rows.free
+        self.has_few_rows = not rows.is_sparse or len(rows.y) <= MOST_FACTORED
 
     def at(self, slopes: Array) -> tuple[Array, float]:
         residuals = self.rows.residuals(slopes)
@@ -159,7 +163,7 @@ class FromRows(Squares):
     def noise(self, slopes: Array, rss: float) -> Array:
         if not self.rows.is_sparse:
             return super().noise(slopes, rss)
-        offsets = dot(np.abs(slopes), self.raw[:-1]) + self.lengths[-1]
+        offsets = dot(np.abs(slopes), self.rows.stored[:-1]) + self.lengths[-1]
         return super().noise(slopes, rss) + 16 * EPS * offsets * self.lengths[:-1]
 
     def gram(self, which: Indices) -> Array:
@@ -202,12 +206,4 @@ class FromRows(Squares):
         )
 
     def ridge_path(self, scales: Array, values: Array) -> Array | None:
-        rows, which = self.rows, np.flatnonzero(self.free)
-        if rows.is_sparse:
-            return None
-        some, path = rows.columns(which) / scales[which], np.zeros((len(values), len(scales)))
-        squares, axes = np.linalg.eigh(some @ some.T)
-        target = (rows.y - rows.means[-1]) * np.sqrt(rows.weights)
-        shares = target @ axes / (squares.clip(0) + values[:, None])
-        path[:, which] = shares @ axes.T @ some / scales[which]
-        return path
+        return dual.path(self.rows, scales, values) if self.has_few_rows else None

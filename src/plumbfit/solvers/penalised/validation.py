@@ -112,6 +112,8 @@ def choose(whole: Squares, folds: Iterator[Fold], request: Request) -> tuple[flo
     """The ridge and the lasso with the least error on held-out rows."""
     parameter = "lasso" if request.lasso is None else "ridge"
     is_slow = isinstance(whole, FromRows) and whole.rows.is_sparse
+    if isinstance(whole, FromRows) and request.lasso == 0 and not request.positive:
+        is_slow = not whole.has_few_rows
     values = _grid(whole, request, parameter, _N_SLOW_VALUES if is_slow else _N_VALUES)
     if request.lasso is not None:
         searches = [(values, np.full(len(values), request.lasso))]

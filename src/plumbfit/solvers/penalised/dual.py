@@ -1,0 +1,46 @@
+"""Ridge through the products of the rows, which is the smaller square where terms are many."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+
+from plumbfit.kernels.doubled import EPS, Array
+from plumbfit.solvers.centred import Centred
+from plumbfit.solvers.solution import norm
+
+_STEPS = 4  # the first solves, the others refine, and the last shows the error
+
+
+def solve(rows: Centred, ridges: Array) -> tuple[Array, float]:
+    """The slopes, and their relative error. They are a combination of the rows, however small
+    the ridges are."""
+    inverses, roots = np.where(rows.free, 1 / ridges, 0.0), np.sqrt(rows.weights)
+    gram = rows.row_gram(np.sqrt(inverses))
+    slopes, multipliers = np.zeros(len(ridges)), np.zeros(len(gram))
+    if rows.intercept:  # centring leaves a direction empty, in which the response has no part
+        gram += np.outer(roots, roots) * (gram.diagonal().mean() / rows.total_weight)
+    gram.flat[:: len(gram) + 1] += 1
+    try:
+        factor = cho_factor(gram, overwrite_a=True)
+    except (LinAlgError, ValueError):
+        return slopes, math.inf
+    for _ in range(_STEPS):
+        change = cho_solve(factor, rows.residuals(slopes) * roots - multipliers, check_finite=False)
+        step = rows.transposed(change * roots) * inverses
+        slopes, multipliers = slopes + step, multipliers + change
+    lengths = rows.lengths[:-1]
+    rounding = EPS * norm(multipliers) * norm(rows.stored[:-1] * inverses * lengths)
+    return slopes, (10 * norm(step * lengths) + rounding) / (norm(slopes * lengths) + 1e-300)
+
+
+def path(rows: Centred, scales: Array, values: Array) -> Array:
+    """The slopes for each ridge, from one decomposition."""
+    inverses = rows.free / scales
+    squares, axes = np.linalg.eigh(rows.row_gram(inverses))
+    shares = rows.target @ axes / (squares.clip(0) + values[:, None])
+    multipliers = shares @ axes.T * np.sqrt(rows.weights)
+    centring = np.outer(multipliers.sum(axis=1), rows.means[:-1])
+    return (multipliers @ rows.x - centring) * inverses**2
