@@ -46,10 +46,11 @@ def test_ridge_has_the_digits_it_claims(seed):
     assert check_ridge(X, y, ridge, weights, seed % 5 > 0) > 10
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(40), 309, 697])
 def test_ridge_on_dependent_columns_and_more_columns_than_rows(seed):
     X, y, intercept = exact.singular_problem(seed)
-    check_ridge(X, y, 10 ** np.random.default_rng(seed).uniform(-6, 6), None, intercept)
+    for exponent in np.random.default_rng(seed).uniform([-6, -40], [6, -8]):
+        assert check_ridge(X, y, 10**exponent, None, intercept) > 9
 
 
 @pytest.mark.parametrize("ridge", [1e-30, 1e-12, 1.0, 1e12, 1e100])
@@ -269,6 +270,16 @@ def test_a_tiny_ridge_on_very_many_columns_gives_the_shortest_solution(form):
     X[np.abs(X) < 2] = 0
     shortest = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), 1e-10)[0]
     assert_allclose(plumbfit.fit(form(X), y, ridge=1e-12).coef[1:], shortest, atol=1e-13)
+
+
+def test_a_ridge_on_very_many_columns_of_which_one_is_a_timestamp():
+    X, y = sample(12, 1600)
+    X[:, 5] = 1.7e9 + 1e6 * np.arange(12)
+    centring = exact.rational(12 * np.eye(12) - 1) / 12
+    centred = centring * exact.rational(X)
+    system = centred * centred.transpose() + exact.rational(np.eye(12))
+    slopes = exact.floats(centred.transpose() * system.solve(centring * exact.rational(y)))
+    assert_allclose(plumbfit.fit(X, y, ridge=1).coef[1:], slopes[:, 0], rtol=1e-9)
 
 
 def test_sparse_terms_give_the_dense_fit():

@@ -151,6 +151,14 @@ def test_penalties_without_moments(options, iterative):
     assert_allclose(fit.coef, plumbfit.fit(X, y, **options).coef, rtol=1e-10)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_shortest_solution_of_unequal_columns_has_the_digits_it_claims(seed, iterative):
+    X, y = sample(20, 60, seed=seed)
+    X *= 2.0 ** np.random.default_rng(seed).integers(-10, 20, 60)
+    fit = plumbfit.fit(sparse.csr_array(X), y)
+    assert exact.weighted_digits(fit.coef, exact.least_norm(X, y), X) > max(fit.digits - 1, 8)
+
+
 def test_a_matrix_with_no_entries(route):
     assert plumbfit.fit(sparse.csr_array((5, 2)), np.arange(5.0)).coef.tolist() == [2, 0, 0]
 

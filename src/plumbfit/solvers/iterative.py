@@ -83,6 +83,9 @@ def by_iteration(problem: Problem) -> Solution:
     error = max(step / (norm(found) + 1e-300), norm(lost * ~is_open) / (norm(planted) + 1e-300))
     if is_open.any():
         slopes, change = _shortest(rows, slopes, is_open)
+        if change > _OPTIMAL:  # unequal columns: mend the fit, and shorten what that adds
+            slopes += scaled.solve(rows.residuals(slopes) * scaled.roots)[0] * scaled.scales
+            slopes, change = _shortest(rows, slopes, is_open)
         error = max(error, change)
 
     line, residuals = rows.line(slopes), rows.residuals(slopes)
@@ -115,7 +118,10 @@ def _shortest(rows: Centred, slopes: Array, is_open: Array) -> tuple[Array, floa
     for _ in range(2):  # the second step measures the error of the first
         step = forward(_lsmr(forward, backward, len(rows.y), null, 1e-15))
         null -= step
-    return slopes - null, norm(step) / (norm(slopes) + 1e-300)
+    # What is taken off should change no fitted value, which a far larger column makes hard.
+    slopes, lengths = slopes - null, rows.lengths[:-1]
+    error = norm(step * lengths) + norm(rows.fitted(null) * np.sqrt(rows.weights))
+    return slopes, error / (norm(slopes * lengths) + 1e-300)
 
 
 def _dependence(rows: Centred, null: Array) -> Dependence:

@@ -16,14 +16,19 @@ import numpy as np
 from plumbfit.errors import ConvergenceError
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, Mask, nearest
 from plumbfit.solvers.penalised import dual
-from plumbfit.solvers.penalised.squares import MOST_FACTORED, FromRows, Inverse, Squares
-from plumbfit.solvers.solution import dot, norm, times
+from plumbfit.solvers.penalised.squares import (
+    MOST_FACTORED,
+    FromMoments,
+    FromRows,
+    Inverse,
+    Squares,
+)
+from plumbfit.solvers.solution import dot, norm
 
 GAP = 1e-14  # of the objective, beyond what rounding explains
 _PATH_GAP = 1e-8
 _ROUGH_GAP = 1e-5
-_NULL_ERROR = 1e-12  # relative, of moving along combinations that vanish
-_DUAL_ERROR = 1e-11  # relative, beyond which Newton's method has a turn
+_ENOUGH = 1e-12  # the relative error of a ridge fit beyond which another way has a turn
 _MOST_ROUNDS = 300
 _MOST_STEPS = 30
 _FEWEST_CANDIDATES = 50
@@ -47,6 +52,7 @@ class Objective:
         self.ridges, self.thresholds = ridge * scales**2, (lasso / 2) * scales
         self.has_corners, self._is_strict = positive or lasso > 0, ridge > 0
         self.sizes = np.sqrt(squares.lengths[:-1] ** 2 + self.ridges)
+        self._scales, self._ridge = scales, ridge
         self._inverse: tuple[Indices, Inverse] | None = None
 
     def penalty(self, slopes: Array) -> float:
@@ -123,8 +129,6 @@ class Objective:
             inverse, own, signs = self._inverse_on(which), slopes[which], np.sign(plain[which])
             pull = gradient[which] - own * self.ridges[which] - self.thresholds[which] * signs
             step = inverse.solve(pull)
-            if inverse.null is not None and not self.has_corners:
-                step = _least_penalised(step, inverse.null, self.ridges[which])
             target = own + step
             crosses: Mask = nearest(target) * signs <= 0
             if self.has_corners and crosses.any():
@@ -154,35 +158,45 @@ class Objective:
             moved[which] = np.where((shares > shares.min()) & (stepped * own > 0), stepped, 0.0)
         return Doubled.of(moved) if self.squares.is_exact else moved
 
-    def _by_rows(self) -> Optimum | None:
-        """A ridge alone, if the rows are few and that solves it well."""
-        squares = self.squares
-        if self.has_corners or not isinstance(squares, FromRows) or not squares.has_few_rows:
-            return None
-        slopes, error = dual.solve(squares.rows, self.ridges)
-        if not error < _DUAL_ERROR:
-            return None
-        return Optimum(slopes, squares.at(slopes)[1], 0.0, error * norm(slopes * self.sizes), True)
+    def _ridge_alone(self, start: Array) -> Optimum:
+        squares, found = self.squares, []
+        if isinstance(squares, FromRows) and squares.has_few_rows:
+            found.append(self._optimum(*dual.solve(squares.rows, self.ridges)))
+            if self._is_enough(found[0]) or not squares.rows.is_sparse:
+                return found[0]
+        slopes, _, rss, step = self._newton(start)
+        found.append(Optimum(slopes, rss, 0.0, self._error(nearest(slopes), step, rss), True))
+        if isinstance(squares, FromMoments) and squares.is_exact and not self._is_enough(found[0]):
+            found.append(self._optimum(*squares.dependent_ridge(self._scales, self._ridge)))
+        return min(found, key=self._relative_error)
+
+    def _optimum(self, slopes: Any, relative_error: float) -> Optimum:
+        error = relative_error * (norm(nearest(slopes) * self.sizes) + 1e-300)
+        return Optimum(slopes, self.squares.at(slopes)[1], 0.0, error, True)
+
+    def _relative_error(self, found: Optimum) -> float:
+        error = found.error / (norm(nearest(found.slopes) * self.sizes) + 1e-300)
+        return math.inf if math.isnan(error) else error
+
+    def _is_enough(self, found: Optimum) -> bool:
+        return self._relative_error(found) < _ENOUGH
 
     def minimise(self, start: Array) -> Optimum:
-        if (ridge := self._by_rows()) is not None:
-            return ridge
-        slopes = start
-        if self.has_corners and isinstance(self.squares, FromRows):
+        if not self.has_corners:
+            return self._ridge_alone(start)
+        if isinstance(self.squares, FromRows):
             slopes = self.approach(start, _ROUGH_GAP, 30)[0]
-        elif self.has_corners:  # all slopes are swept at once, and Newton finishes what is left
+        else:  # all slopes are swept at once, and Newton finishes what is left
             gradient, rss = self._at(start)
             noise = self.squares.noise(start, rss)
             slopes = self._descend(start, nearest(gradient), rss, noise, _ROUGH_GAP)
         for _ in range(_MOST_ROUNDS):
             found, gradient, rss, step = self._newton(slopes)
             slopes, gradient = nearest(found), nearest(gradient)
-            if not self.has_corners:
-                return Optimum(found, rss, 0.0, self._error(slopes, step), True)
             gap, value, noise = self._gap(slopes, gradient, rss)
             margins = ((self._excess(gradient) / noise)[(slopes == 0) & self.squares.free]).tolist()
             if gap <= GAP * value and not max(margins, default=0) > 1:
-                error = self._error(slopes, step)
+                error = self._error(slopes, step, rss)
                 return Optimum(found, rss, gap, error, self._is_unique(slopes, margins))
             slopes = self._descend(slopes, gradient, rss, noise, _PATH_GAP)
         raise ConvergenceError(
@@ -190,14 +204,18 @@ class Objective:
             "very nearly depend on each other. Use standardize=True, a larger penalty, or a ridge."
         )
 
-    def _error(self, slopes: Array, step: float) -> float:
+    def _error(self, slopes: Array, step: float, rss: float) -> float:
         if self._inverse is None or not slopes.any():
             return 0.0
         which, inverse = self._inverse
-        if inverse.null is not None and not self.has_corners:
-            return 10 * step + _NULL_ERROR * norm(slopes * self.sizes)
-        if math.isnan(inverse.error) or (inverse.is_singular and self._is_strict):
-            return math.inf if inverse.is_singular else 10 * step
+        if inverse.is_singular and self._is_strict:
+            return math.inf
+        if math.isnan(inverse.error):
+            # Steps do not show the part of the gradient's rounding that repeats itself.
+            rounding = EPS * math.sqrt(rss / self.squares.n_rows)
+            signs = np.random.default_rng(0).choice([-1.0, 1.0], len(which))
+            drift = inverse.solve(self.squares.lengths[which] * signs) * self.sizes[which]
+            return math.inf if inverse.is_singular else 10 * step + norm(drift) * rounding
         lengths = self.squares.lengths
         pulled = lengths[-1] * (lengths[which] / self.sizes[which]).max()
         return inverse.error * (norm(slopes * self.sizes) + pulled)
@@ -216,17 +234,6 @@ class Objective:
         if not 0 < len(which) <= self.squares.n_rows:
             return not len(which)
         return not self._inverse_on(which).is_singular
-
-
-def _least_penalised(step: Doubled, null: Doubled, ridges: Array) -> Doubled:
-    """A ridge that is lost in the moments still decides among steps that fit equally well."""
-    roots = np.sqrt(ridges)
-    basis = null.hi * roots
-    lengths = np.linalg.norm(basis, axis=1)
-    for _ in range(2):
-        shares = np.linalg.lstsq(basis.T / lengths, step.hi * roots)[0] / lengths
-        step = step - times(null.T, shares)
-    return step
 
 
 def descend(

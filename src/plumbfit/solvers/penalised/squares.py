@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, Mask, nearest
 from plumbfit.kernels.moments import Moments
 from plumbfit.solvers.centred import Centred
 from plumbfit.solvers.factor import RANK_TOLERANCE, Factor, exact_factor, plain_factor, raw_lengths
-from plumbfit.solvers.penalised import dual
+from plumbfit.solvers.penalised import dependent, dual
 from plumbfit.solvers.solution import dot, times
 
 MOST_FACTORED = 2000  # columns of a Gram matrix that is formed from rows
@@ -29,7 +29,6 @@ class Inverse:
     solve: Callable[[Any], Any]
     error: float  # relative, from rounding. NaN if only the size of further steps can tell
     is_singular: bool = False  # and so damped
-    null: Doubled | None = None  # if known, the combinations that make it singular
 
 
 class Squares(ABC):
@@ -121,8 +120,10 @@ class FromMoments(Squares):
         if factor.null is None:
             return _from_factor(factor, False)
         damped = gram + np.diag(_EXACT_DAMPING * lengths**2 + 100 * noise**2)
-        inverse = _from_factor(exact_factor(damped, lengths, 0 * noise, 0), True)
-        return replace(inverse, error=math.nan, null=factor.null) if ridges[0] else inverse
+        return _from_factor(exact_factor(damped, lengths, 0 * noise, 0), True)
+
+    def dependent_ridge(self, scales: Array, ridge: float) -> tuple[Doubled, float]:
+        return dependent.solve(self._products, self.raw, np.flatnonzero(self.free), scales, ridge)
 
     def line(self, slopes: Any) -> Combination:
         coef = Doubled.zeros(len(self.shift))
