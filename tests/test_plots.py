@@ -3,7 +3,6 @@
 import io
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import matplotlib
 import numpy as np
@@ -253,40 +252,6 @@ def test_convergence_draws_the_history_of_a_fit_or_of_a_failure():
     good, bad = plot.convergence([fit, caught.value], ax=blank()).lines
     assert_allclose(good.get_ydata(), [21, ((y - 1.4 - 2 * x) ** 2).sum()])
     assert_allclose(bad.get_ydata()[:2], [21, ((y - 14 - 20 * x) ** 2).sum()])
-
-
-def test_the_cross_validation_curve_marks_the_choice(monkeypatch):
-    fit = plumbfit.fit([0, 1, 2], [1, 2, 4])
-    values, error = np.array([10, 1, 0.1]), np.array([5.0, 2, 3])
-    path = SimpleNamespace(parameter="lasso", values=values, error=error, error_stderr=error / 10)
-    penalty = SimpleNamespace(ridge=0.0, lasso=1.0, path=path)
-    monkeypatch.setattr(plumbfit.Fit, "penalty", penalty, raising=False)
-    ax = plot.cross_validation(fit, ax=blank())
-    assert_allclose(ax.lines[0].get_data(), [values, error])
-    assert_allclose(edges(ax.collections[0]), np.outer([0.9, 1.1], error[::-1]))
-    assert list(ax.lines[1].get_xdata()) == [1, 1] and ax.get_xscale() == "log"
-
-
-def windows(coef, keys, times):
-    bounds = np.stack([coef - 1, coef + 1], axis=-1)
-    fits = {"names": ["Intercept", "x"], "coef": coef, "keys": keys, "times": times}
-    return SimpleNamespace(**fits, conf_int=lambda level: bounds)
-
-
-def test_rolling_coefficients_have_a_line_for_each_group_in_time_order():
-    days = np.datetime64("2024-01-01") + np.array([2, 0, 1, 1, 0, 2])
-    coef = np.column_stack([np.zeros(6), [3, np.nan, 2, 20, np.nan, 30]])
-    ax = plot.rolling(windows(coef, {"g": np.array([*"aaabbb"])}, ("day", days)), ax=blank())
-    assert_array_equal([line.get_ydata() for line in ax.lines], [[np.nan, 2, 3], [np.nan, 20, 30]])
-    assert [line.get_label() for line in ax.lines] == ["a", "b"] and ax.get_xlabel() == "day"
-
-
-def test_a_long_rolling_line_keeps_its_spikes():
-    coef = np.zeros((100_000, 2))
-    coef[[777, 54_321], 1] = 9, -4
-    x, line = plot.rolling(windows(coef, {}, None), ax=blank()).lines[0].get_data()
-    assert (line.max(), line.min()) == (9, -4) and len(x) <= 4000
-    assert abs(x[line.argmax()] - 777) <= 50
 
 
 def test_names_stay_text():

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,16 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 JITTER = 0.5  # the width over which the rows of a level are spread
 
 
+def without_effects(design: Design) -> Design:
+    """The terms alone. Absorbed effects are held at their mean, as not all levels go together."""
+    if design.absorbed is None:
+        return design
+    assert isinstance(design, FormulaDesign)
+    terms = copy.copy(design)
+    terms.formula, terms.absorbed = replace(design.formula, absorbed=()), None
+    return terms
+
+
 def named_columns(design: Design, batch: Batch) -> dict[str, Any]:
     """The columns that a prediction needs, by the user's names."""
     names = design.wants(response=False)
@@ -36,7 +47,7 @@ def named_columns(design: Design, batch: Batch) -> dict[str, Any]:
 
 def columns_of_terms(design: Design) -> dict[str, str]:
     """For each column, and each variable such as log(area) that has only one, that column."""
-    found = {}
+    found, design = {}, without_effects(design)
     if isinstance(design, FormulaDesign):
         for label, node in design.formula.variables.items():
             if len(names := set(syntax.columns_in(node))) == 1:
@@ -48,11 +59,12 @@ def columns_of_terms(design: Design) -> dict[str, str]:
 class Typical:
     values: dict[str, Any]  # the lower median of numbers, and the commonest label
     levels: dict[str, list[Hashable]]  # of the columns of labels, in the fit's order
+    absorbed: float = 0.0  # the mean of the rows' absorbed effects
 
 
 def typical(sweep: Sweep, n_rows: int) -> Typical:
     """One pass. Each value is one that occurs, so every transform is defined at it."""
-    design = sweep.problem.design
+    design = without_effects(sweep.problem.design)
     wants = design.wants(response=False)
     share = min(_SAMPLE, _SAMPLE_CELLS / max(len(wants), 1)) / n_rows
     labels: dict[str, Counter[Hashable]] = {
@@ -70,11 +82,13 @@ def typical(sweep: Sweep, n_rows: int) -> Typical:
         for name in labels:
             sizes = np.bincount(columns[name].codes[values.index], values.counts)
             tallies[name] = {columns[name].labels[i]: sizes[i] for i in np.flatnonzero(sizes)}
-        return np.array([counts, *(columns[name][rows] for name in numeric)]), tallies
+        sample = np.array([counts, *(columns[name][rows] for name in numeric)])
+        return sample, tallies, _total_effect(values)
 
-    samples = []
-    for sample, tallies in sweep.map(work):
+    samples, totals = [], np.zeros(2)
+    for sample, tallies, total in sweep.map(work):
         samples.append(sample)
+        totals += total
         for name, tally in tallies.items():
             labels[name].update(tally)
     counts, *columns = np.hstack(samples)
@@ -86,7 +100,18 @@ def typical(sweep: Sweep, n_rows: int) -> Typical:
     }
     levels = {name: _ordered(design, name, tally) for name, tally in labels.items()}
     found |= {name: max(levels[name], key=tally.__getitem__) for name, tally in labels.items()}
-    return Typical({name: found[name] for name in wants}, levels)
+    return Typical({name: found[name] for name in wants}, levels, totals[0] / (totals[1] or 1))
+
+
+def _total_effect(values: Values) -> tuple[float, float]:
+    """The weighted sum of the rows' absorbed effects, and that of their weights."""
+    design, weights = values.sweep.problem.design, values.block.weights
+    if design.absorbed is None:
+        return 0.0, 0.0
+    assert isinstance(design, FormulaDesign)
+    each = design.absorbed.of(values.batch, design.formula.absorbed)[values.index]
+    weights = np.ones(len(each)) if weights is None else weights.astype(np.float64)
+    return (each * weights).sum(), weights.sum()
 
 
 def _ordered(design: Design, name: str, labels: Mapping[Hashable, int]) -> list[Hashable]:
@@ -114,16 +139,19 @@ def varying(design: Design, name: str, column: Any, held: Typical) -> Batch:
 def partial_residuals(values: Values, name: str, held: Typical) -> Points:
     """Each row's residual, added to the prediction at its own value of one column.
 
-    If there is no other column, that is the response itself.
+    If nothing else is in the model, that is the response itself.
     """
-    design, line = values.sweep.problem.design, values.sweep.solution.predictor
+    whole, line = values.sweep.problem.design, values.sweep.solution.predictor
+    design = without_effects(whole)
     columns = named_columns(design, values.batch)
     column, y = columns[name][values.index], values.response
-    if len(columns) > 1 and len(y):
+    if (len(columns) > 1 or design is not whole) and len(y):
         batch = varying(design, name, column, held)
         y = line(design.encode(batch, line.exact, response=False)) + values.residual
         if (offset := design.offset(batch)) is not None:
             y += offset
+        if held.absorbed:
+            y += held.absorbed
     if isinstance(column, Categories):
         x = _spread_out(column, held.levels.get(name, []), values.numbers)
     else:

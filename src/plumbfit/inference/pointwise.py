@@ -10,15 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.design.problem import Problem, Result
 from plumbfit.inference.sandwich import FULL_LEVERAGE
 from plumbfit.kernels.block import Block
-from plumbfit.kernels.doubled import Array, Indices
+from plumbfit.kernels.doubled import Array, Indices, Mask
 from plumbfit.solvers.solution import Solution
 from plumbfit.solvers.working import Coordinates
-from plumbfit.sources.base import Batch, Role
+from plumbfit.sources.base import Batch, Categories, Role
+from plumbfit.sources.collecting import in_order
 
 _ROUNDING = 1e-13  # relative to the largest terms of a residual
+_ITERATED = 1e-9  # the same, for a solver that leaves no factor to judge it by
 
 
 class Sweep:
@@ -34,8 +37,33 @@ class Sweep:
         self.sigma = solution.residual_norm / math.sqrt(df) if self.standardizes else math.nan
         # What an exact fit leaves is rounding, and its pattern would mean nothing.
         sizes = np.maximum(np.abs(solution.extent.minimum), np.abs(solution.extent.maximum))
-        terms = np.nansum(np.abs(solution.residual.coef.hi[1:]) * sizes[1:])
-        self._rounding = 0.0 if solution.residual_norm else _ROUNDING * terms
+        self.largest_terms = np.nansum(np.abs(solution.residual.coef.hi[1:]) * sizes[1:])
+        self._rounding = 0.0 if solution.residual_norm else _ROUNDING * self.largest_terms
+        self._is_kept: Mask | None = None  # by row number
+
+    def leave_out_singletons(self, n_used: int) -> None:
+        """If these are the fit's own rows. An effect fits a singleton exactly, whatever it is."""
+        design, absorbed = self.problem.design, self.problem.design.absorbed
+        if absorbed is None or not absorbed.singletons:
+            return
+        from plumbfit.solvers.absorbed.panel import Panel
+
+        assert isinstance(design, FormulaDesign)
+
+        def work(values: Values) -> tuple[Any, ...]:
+            levels = np.array(absorbed._numbers(values.batch, design.formula.absorbed), np.int32)
+            return values.batch.rows.stop, values.numbers, values.counts, levels[:, values.index]
+
+        stops, numbers, counts, levels = zip(*self.map(work), strict=True)
+        rows = np.concatenate(numbers)
+        if len(rows) != n_used + absorbed.singletons:
+            return
+        pairs = zip(np.hstack(levels), absorbed.effects, strict=True)
+        panel = Panel([in_order(Categories(codes, effect.labels)) for codes, effect in pairs], None)
+        is_single, _ = panel.singletons(None if counts[0] is None else np.concatenate(counts))
+        if np.count_nonzero(is_single) == absorbed.singletons:
+            self._is_kept = np.ones(stops[-1], dtype=np.bool_)
+            self._is_kept[rows[is_single]] = False
 
     def map(self, work: Callable[[Values], Result]) -> Iterator[Result]:
         line, at = self.solution.residual, self.coordinates
@@ -46,6 +74,8 @@ class Sweep:
             if self._rounding:
                 residual[np.abs(residual) <= self._rounding] = 0.0
             usable = block.usable(residual[None])
+            if self._is_kept is not None:
+                usable = usable & self._is_kept[batch.rows.start : batch.rows.stop]
             if usable.all():
                 return work(Values(self, batch, slice(None), block, residual))
             index = np.flatnonzero(usable)
@@ -129,9 +159,8 @@ class Values:
 def are_own_rows(sweep: Sweep, signature: Array, n_used: int) -> bool:
     """Whether the signatures of all batches add up to that of the fit's own rows."""
     solution, at = sweep.solution, sweep.coordinates
-    if at is None:
-        return bool(signature[0] == n_used)
-    rounding = 4 * at.rounding(solution.residual) * math.sqrt(at.total_weight)
+    rounding = _ITERATED * sweep.largest_terms if at is None else 4 * at.rounding(solution.residual)
+    rounding *= math.sqrt(solution.extent.total_weight)
     norm = math.sqrt(signature[1]) * (solution.residual_norm or 1.0)
     allowed = 1e-9 * solution.residual_norm + rounding
     return bool(signature[0] == n_used and abs(norm - solution.residual_norm) <= allowed)

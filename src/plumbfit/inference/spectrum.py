@@ -25,10 +25,12 @@ def singular_values(solution: Solution, intercept: bool) -> Array:
     return np.append(values, np.zeros(min(solution.extent.n_rows, root.shape[1]) - len(values)))
 
 
-def of_rows(X: Any, weights: Array | None, intercept: bool) -> Array:
+def of_rows(X: Any, weights: Array | None, intercept: bool, rank: int) -> Array:
     """For more columns than rows. Values below 1e-8 of the largest are lost in rounding."""
     rows = np.asarray(X, dtype=np.float64)
     rows = rows - np.average(rows, axis=0, weights=weights) * intercept
     if weights is not None:
-        rows *= np.sqrt(weights)[:, None]
-    return np.sqrt(np.linalg.eigvalsh(rows @ rows.T).clip(0))[::-1][: rows.shape[1]]
+        rows *= np.sqrt(weights, dtype=np.float64)[:, None]
+    values = np.sqrt(np.linalg.eigvalsh(rows @ rows.T).clip(0))[::-1][: rows.shape[1]]
+    values[rank:] = 0.0
+    return values

@@ -144,8 +144,8 @@ def _single(
 ) -> Axes:
     if owner.__name__ not in available(inputs.checked(fit)):
         raise OptionError(
-            "This fit has no leverages, which need an unpenalised fit with at least as many rows "
-            "as columns. Use plot.residuals."
+            "This fit has no leverages, which are not found with a penalty, absorbed effects, a "
+            "very wide sparse X or more columns than rows. Use plot.residuals."
         )
     (draw,) = _gather([owner.__name__], fit, inputs.open_rows(fit, data, y, options, owner), worst)
     draw(ax := canvas.axes(ax))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from plumbfit.design.base import Design
 from plumbfit.errors import (
     DataError,
     OptionError,
@@ -29,7 +31,7 @@ from plumbfit.plot import canvas, clouds, inputs
 from plumbfit.results import prediction
 from plumbfit.results.fit import Fit
 from plumbfit.results.intervals import COLUMNS
-from plumbfit.sources.base import Categories
+from plumbfit.sources.base import Batch, Categories
 
 _STEPS = 801
 _MOST_TICKS = 20
@@ -38,13 +40,24 @@ _CHOICES = {"none": (), "mean": ("mean",), "new": ("new",), "both": ("mean", "ne
 
 
 def columns_of(fit: Fit) -> list[str]:
-    return list(fit._record.design.wants(response=False))
+    return list(effects.without_effects(fit._record.design).wants(response=False))
+
+
+def _has_intervals(fit: Fit) -> bool:
+    record = fit._record
+    is_special = record.penalty is not None or record.design.absorbed is not None
+    return not is_special and record.settings.solver != "iterative"
 
 
 @np.errstate(all="ignore")
 def typical(fit: Fit, sweep: Sweep) -> Typical:
+    if sweep.problem.is_sparse:
+        raise OptionError(
+            "The effect of a column is not drawn from a sparse X. Use plot.coefficients, or pass "
+            "X.toarray()."
+        )
     wants = fit._record.design.wants(response=False)
-    if [want.is_numeric for want in wants.values()] == [True]:
+    if [want.is_numeric for want in wants.values()] == [True] and not fit._record.design.absorbed:
         return Typical({}, {})  # nothing is held, which saves a pass
     held = effects.typical(sweep, fit._record.n_used)
     if not held.values:
@@ -64,19 +77,23 @@ class Effect:
     @np.errstate(all="ignore")
     def curve(self, fit: Fit, x: Any, level: float = 0.95) -> dict[str, Any]:
         """The columns of `Fit.intervals`. For labels, x are the numbers of the levels."""
-        record = fit._record
-        column = x if self.levels is None else Categories(np.int32(np.round(x)), self.levels)  # type: ignore[arg-type]
-        batch = effects.varying(record.design, self.name, column, self.held)
+        design, found = effects.without_effects(fit._record.design), {}
+        record = replace(fit._record, design=design)
         # A transform may have gaps between the rows' values, and so then has the line.
-        found = {key: np.full(len(x), np.nan) for key in COLUMNS}
-        known = np.isfinite(fit._predictor(record.design.encode(batch, response=False)))
-        batch = effects.varying(record.design, self.name, column[known], self.held)
-        is_open = prediction.on_batch(record, fit._predictor, batch).undetermined
-        columns = fit._intervals.on_batch(batch, level, None, False)
-        columns["fit"][is_open] = np.nan
-        for key, values in found.items():
-            values[known] = columns[key]
+        known = np.isfinite(fit._predictor(design.encode(self._rows(design, x), response=False)))
+        batch = self._rows(design, x[known])
+        predicted = prediction.on_batch(record, fit._predictor, batch)
+        columns = fit._intervals.on_batch(batch, level, None, False) if _has_intervals(fit) else {}
+        columns["fit"] = predicted.values + self.held.absorbed
+        columns["fit"][predicted.undetermined] = np.nan
+        for key in COLUMNS:
+            found[key] = np.full(len(x), np.nan)
+            found[key][known] = columns.get(key, np.nan)
         return found
+
+    def _rows(self, design: Design, x: Any) -> Batch:
+        column = x if self.levels is None else Categories(np.int32(np.round(x)), self.levels)  # type: ignore[arg-type]
+        return effects.varying(design, self.name, column, self.held)
 
     @property
     def _steps(self) -> Any:
@@ -86,9 +103,22 @@ class Effect:
 
     def is_determined(self) -> bool:
         """Not if the column depends on others, so that it cannot vary while they stay."""
-        if self.fit._record.solution.dependence is None:
+        record = self.fit._record
+        if record.solution.dependence is None:
             return True
+        if record.design.absorbed is not None:  # whether it moves a term that was left out
+            design = effects.without_effects(record.design)
+            terms = design.encode(self._rows(design, self._steps), response=False).columns()
+            left_out = terms[record.solution.dependence.undetermined]
+            return not (np.nanmax(left_out, axis=1) > np.nanmin(left_out, axis=1)).any()
         return bool(np.isfinite(self.curve(self.fit, self._steps)["fit"]).sum() > 1)
+
+    def check_determined(self) -> None:
+        if not self.is_determined():
+            raise OptionError(
+                f"The data do not determine the effect of {printable(self.name)}, because it "
+                "depends on other columns. See fit.findings, and remove the redundant terms."
+            )
 
     def others(self) -> str:
         """The values at which the other columns are held."""
@@ -99,7 +129,9 @@ class Effect:
             shown = f"{value:.6g}" if isinstance(value, float) else canvas.text(value, 20)
             return f"{canvas.text(name, 20)} = {shown}"
 
-        held = (show(*item) for item in self.held.values.items() if item[0] != self.name)
+        held = [show(*item) for item in self.held.values.items() if item[0] != self.name]
+        if names := [canvas.text(name, 20) for name in self.fit.effects]:
+            held.append(f"the mean effect of {listing(names)}")
         return listing(held, 4)
 
     def draw(
@@ -174,8 +206,11 @@ class Effect:
 
 def _bands(band: str | None, level: float, fits: Sequence[Fit]) -> Sequence[str]:
     check_level(level)
-    band = ("mean" if len(fits) == 1 else "none") if band is None else band
+    if band is None:
+        return _CHOICES["mean" if len(fits) == 1 else "none"]
     check_choice("band", band, tuple(_CHOICES))
+    for fit in fits if _CHOICES[band] else ():
+        fit._record.refuse_special("A band")
     for fit in fits if "new" in _CHOICES[band] else ():
         if not fit._is_squared or {"weights", "sigma"} & set(fit._record.settings.sides):
             raise OptionError(
@@ -219,9 +254,16 @@ def fitted(
             f"Lines on one plot need the same response, but these have {listing(responses)}. "
             "Draw them apart."
         )
+    if len(named) > 1 and any(fit._record.design.absorbed for _, fit in named):
+        raise OptionError(
+            "Rows are drawn less their absorbed effects, which belong to one fit. Draw the fits "
+            "apart, or compare them with plot.coefficients."
+        )
     sweep = inputs.open_rows(first, data, y, options, fitted)
     found = Effect(first, columns[0], typical(first, sweep))
     inputs.summarise(first, sweep, [found.cloud], own=False)
+    if first._record.design.absorbed is not None:
+        found.check_determined()
     return found.draw(ax, named, residuals, bands, level)
 
 
@@ -248,14 +290,12 @@ def effect(
         term, y = y, None  # a formula finds its own response
     if not columns:
         raise OptionError("This fit has no predictor, so there is no effect. Use plot.qq.")
+    if term not in columns and term in fit.effects:
+        raise OptionError(f"{printable(term)} is absorbed. Its effects are in fit.effects.")
     if term is not None and term not in columns:
         raise OptionError(f"The fit has no column {quoted(term)}. {suggestion(term, columns)}")
     sweep = inputs.open_rows(fit, data, y, options, effect)
     found = Effect(fit, columns_of(fit)[0] if term is None else columns[term], typical(fit, sweep))
     inputs.summarise(fit, sweep, [found.cloud], own=False)
-    if not found.is_determined():
-        raise OptionError(
-            f"The data do not determine the effect of {printable(found.name)}, because it depends "
-            "on other columns. See fit.findings, and remove the redundant terms."
-        )
+    found.check_determined()
     return found.draw(ax, [("Fit", fit)], residuals, bands, level)

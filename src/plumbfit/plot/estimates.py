@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from plumbfit.errors import ArgumentTypeError, OptionError, count
+from plumbfit.errors import ArgumentTypeError, DataError, OptionError, count
 from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.plot import canvas, inputs
 from plumbfit.results.fit import Fit
+from plumbfit.results.grouped import WindowFits
 
 MOST_COEFFICIENTS = 30
 _MOST_LINES = len(canvas.COLOURS)
@@ -78,7 +79,7 @@ def coefficients(
 
 def cross_validation(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """The held-out error against the penalty, for a fit with `ridge="cv"` or `lasso="cv"`."""
-    penalty = getattr(inputs.checked(fit), "penalty", None)
+    penalty = inputs.checked(fit).penalty
     if penalty is None or penalty.path is None:
         raise OptionError('This fit was not cross-validated. Fit with ridge="cv" or lasso="cv".')
     ax, path = canvas.axes(ax), penalty.path
@@ -126,12 +127,22 @@ def _thinned(x: Any, coef: Array, lower: Array, upper: Array) -> tuple[Any, ...]
     return x[ends], line, least(lower, starts).repeat(2), most(upper, starts).repeat(2)
 
 
+def _band(ax: Axes, x: Any, lower: Array, upper: Array, colour: str) -> None:
+    """The huge intervals of the first few rows leave the picture, and do not flatten it."""
+    bounds, widths = ax.dataLim.frozen(), upper - lower
+    ax.fill_between(x, lower, upper, color=colour, alpha=0.18, linewidth=0)
+    if (known := np.isfinite(widths)).any():
+        usual = widths <= 3 * np.median(widths[known])
+        ax.dataLim.set(bounds)
+        ax.update_datalim([(0, lower[usual].min()), (0, upper[usual].max())], updatex=False)
+
+
 def rolling(fits: Any, *, terms: Any = None, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """The coefficients of `fit_rolling` with their intervals: a line for each term and group.
 
     `terms` names those to draw. The default is all but the intercept. Up to 7 lines are drawn.
     """
-    if np.ndim(getattr(fits, "coef", None)) != 2:  # type: ignore[arg-type]
+    if not isinstance(fits, WindowFits):
         raise ArgumentTypeError("plot.rolling takes the result of plumbfit.fit_rolling.")
     names, coef = list(fits.names), fits.coef
     chosen = inputs.positions(names, _slopes(names) if terms is None else terms)
@@ -143,15 +154,17 @@ def rolling(fits: Any, *, terms: Any = None, level: float = 0.95, ax: Axes | Non
         if not np.isnan(coef[rows, chosen[0]]).all() or not np.isnan(coef[rows]).all()
     )
     series = list(islice(((g, rows, j) for g, rows in fitted for j in chosen), _MOST_LINES + 1))
+    if not series:
+        raise DataError("No window has a fit, so there is nothing to draw. See fits.status.")
     ax, lines = canvas.axes(ax), []
     for number, (group, rows, j) in enumerate(series[:_MOST_LINES]):
-        if not (np.diff(times[rows]) >= 0).all():
+        if not (times[rows[1:]] >= times[rows[:-1]]).all():
             rows = rows[np.argsort(times[rows], kind="stable")]
         x, line, lower, upper = _thinned(times[rows], coef[rows, j], *bounds[rows, j].T)
         label = ": ".join(filter(None, [group, names[j] * (len(chosen) > 1 or not group)]))
         style = canvas.stroke(number, linewidth=1.4, label=canvas.text(label))
         lines += ax.plot(x, line, **style, gid="coef")
-        ax.fill_between(x, lower, upper, color=style["color"], alpha=0.18, linewidth=0)
+        _band(ax, x, lower, upper, style["color"])
     subject = f" of {canvas.text(names[chosen[0]], 24)}" if len(chosen) == 1 else ""
     canvas.label(ax, canvas.text(axis), f"Coefficient{subject}, with {100 * level:g}% interval")
     canvas.as_dates(ax) if times.dtype.kind == "M" else canvas.few_ticks(ax)

@@ -8,24 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from plumbfit.design.problem import WEIGHING, Problem
-from plumbfit.design.setup import for_new_rows
+from plumbfit.api.stream import Stream
+from plumbfit.design.problem import WEIGHING
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError, quoted, suggestion
 from plumbfit.inference import scatter
 from plumbfit.inference.pointwise import Sweep, are_own_rows
 from plumbfit.kernels.doubled import Array
-from plumbfit.results import summary
+from plumbfit.results import diagnostics, summary
 from plumbfit.results.fit import Fit
-from plumbfit.sources.base import Role
+from plumbfit.results.fits import ResponseFits
+from plumbfit.results.grouped import GroupFits, WindowFits
 from plumbfit.sources.options import read_options
 
 NO_ROWS = "No row can be drawn: each lacks a value or has a level that the fit did not see."
+_INSTEAD = {
+    GroupFits: " Fit the rows of one group by themselves, or draw from fits.table().",
+    WindowFits: " Use plot.rolling.",
+    ResponseFits: " Choose one response, as in fits[0].",
+    Stream: " Pass stream.fit().",
+}
 
 
 def checked(fit: Any) -> Fit:
     if not isinstance(fit, Fit):
         raise ArgumentTypeError(
-            f"A plot takes the result of plumbfit.fit first, but it got a {type(fit).__name__}."
+            f"This plot takes one result of plumbfit.fit first, but it got a {type(fit).__name__}."
+            + _INSTEAD.get(type(fit), "")
         )
     return fit
 
@@ -77,18 +85,11 @@ def open_rows(
 ) -> Sweep:
     """`options` are the weights, frequency and sigma as `diagnose` takes them, and for reading."""
     record, reading = checked(fit)._record, dict(options)
-    sides: dict[Role, Any] = {Role.Y: y}
-    for role in WEIGHING:
-        column, values = record.settings.sides.get(role.value), reading.pop(role.value, None)
-        if values is None and column == "":
-            raise ArgumentTypeError(
-                f"The fit was given {role.value} as values, so pass {role.value}= again."
-            )
-        if values is not None or column is not None:
-            sides[role] = column if values is None else values
-    rows = for_new_rows(record.design, data, sides, read_options(reading, owner))
-    problem = Problem(rows.source, record.design, rows.keys)
-    return Sweep(problem, record.solution, has_leverage(fit), fit._is_squared)
+    given = {role.value: reading.pop(role.value, None) for role in WEIGHING}
+    problem, _ = diagnostics.rows_again(record, data, y, given, read_options(reading, owner))
+    sweep = Sweep(problem, record.solution, has_leverage(fit), fit._is_squared)
+    sweep.leave_out_singletons(record.n_used)
+    return sweep
 
 
 def check_own_rows(fit: Fit, sweep: Sweep, signature: Array) -> None:

@@ -152,7 +152,9 @@ def surface(
     canvas.label(ax, *(f"Coefficient of {canvas.text(names[j], 28)}" for j in pair))
     canvas.few_ticks(ax)
     canvas.legend(ax, lines)
-    if not landscape.is_exact:
+    if fit.penalty is not None:
+        canvas.note(ax, "The loss alone, without the penalty or the bound")
+    elif not landscape.is_exact:
         canvas.note(ax, f"Estimated from {MOST_ROWS:,} rows")
     return ax
 

@@ -11,19 +11,19 @@ import jinja2
 import numpy as np
 
 import plumbfit
-from plumbfit.design.problem import WEIGHING
 from plumbfit.errors import ArgumentTypeError, OptionError, printable
 from plumbfit.inference.assumptions import assumption_findings
 from plumbfit.inference.findings import Finding
+from plumbfit.inference.pointwise import Sweep
 from plumbfit.inference.residual_tests import Inspection
 from plumbfit.plot import canvas, curves, inputs
 from plumbfit.report import pictures, wording
 from plumbfit.results import diagnostics, summary
 from plumbfit.results.atomic import replacing
 from plumbfit.results.fit import Fit
+from plumbfit.sources.files import listing
 from plumbfit.sources.files.file import File
-from plumbfit.sources.options import read_options
-from plumbfit.sources.tables import is_file
+from plumbfit.sources.tables import is_file, reopenable
 
 MOST_BYTES = 1_900_000
 _MOST_ROWS = 500  # of the table
@@ -31,19 +31,26 @@ _MOST_COMMAND = 200_000  # bytes
 _MOST_GAPS = 30  # columns with missing values
 
 
-def _findings(fit: Fit, data: Any, y: Any, options: Mapping[str, Any]) -> list[Finding] | None:
+def _findings(fit: Fit, sweep: Sweep) -> list[Finding] | None:
     """Those about the assumptions, as `diagnose` finds them, or None if it would test none."""
-    record, reading = fit._record, dict(options)
-    given = {role.value: reading.pop(role.value, None) for role in WEIGHING}
     if not inputs.has_leverage(fit):
         return None
-    try:
-        passes, _ = diagnostics.own_rows(record, data, y, given, read_options(reading, fit.report))
-    except OptionError:
-        return None
+    record, passes = fit._record, diagnostics.passes_over(fit._record, sweep.problem)
     found = Inspection(passes, record.solution, fit._is_squared)
     more = list(assumption_findings(passes, record.solution, found, fit.cov_type))
     return more if more or found.is_testable else None
+
+
+def _refuse_replacing(data: Any, path: str | os.PathLike[str]) -> None:
+    target = os.path.expanduser(path)
+    for one in data if listing.is_path_list(data) else [data]:
+        source = os.path.expanduser(one.path if isinstance(one, File) else one)
+        is_same = all(map(os.path.exists, (source, target))) and os.path.samefile(source, target)
+        if is_same or listing.would_read(source, target):
+            raise OptionError(
+                f"The report would replace or join the data in {printable(source)}. "
+                "Give it another path."
+            )
 
 
 def _command(text: str) -> str:
@@ -57,6 +64,7 @@ def _command(text: str) -> str:
 def _contents(fit: Fit, more: list[Finding] | None) -> dict[str, Any]:
     record = fit._record
     composed, dropped = summary.compose(fit, record, 0.95, _MOST_ROWS), record.dropped
+    singletons = fit.dropped.get("singletons", 0)
     terms, n_unshown = wording.equation(fit)
     findings = sorted([*fit.findings, *(more or [])], key=lambda f: f.severity != "warning")
     return {
@@ -73,7 +81,9 @@ def _contents(fit: Fit, more: list[Finding] | None) -> dict[str, Any]:
         "table": composed.table,
         "statistics": composed.statistics,
         "n_columns": len(curves.columns_of(fit)),
-        "n_input": record.n_used + dropped.missing + dropped.zero_weight,
+        "n_input": record.n_used + dropped.missing + dropped.zero_weight + singletons,
+        "singletons": singletons,
+        "is_absorbed": record.design.absorbed is not None,
         "n_used": record.n_used,
         "nobs": fit.nobs,
         "dropped": dropped,
@@ -103,12 +113,9 @@ def write(
     is_shell = command is not None
     command = wording.python_call(fit, data, path, options) if command is None else command
     if is_file(data):
-        data = data if isinstance(data, File) else File(data)  # a stream must be opened twice
-        target = os.path.expanduser(path)
-        if os.path.exists(target) and os.path.samefile(target, data.path):
-            raise OptionError(f"The report would replace {data.title}. Give it another path.")
-    drawn = pictures.of(fit, inputs.open_rows(fit, data, y, options, fit.report))
-    contents = _contents(fit, _findings(fit, data, y, options))
+        _refuse_replacing(data := reopenable(data), path)
+    sweep = inputs.open_rows(fit, data, y, options, fit.report)
+    drawn, contents = pictures.of(fit, sweep), _contents(fit, _findings(fit, sweep))
     contents |= {"command": _command(command), "is_shell": is_shell}
 
     template = _template()

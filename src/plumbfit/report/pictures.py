@@ -54,7 +54,7 @@ def _address(draw: Callable[[Axes], object], height: float) -> str:
 
 def of(fit: Fit, sweep: Sweep) -> list[Picture]:
     """The most telling first. It raises unless the rows are those of the fit."""
-    columns = curves.columns_of(fit)
+    columns = [] if sweep.problem.is_sparse else curves.columns_of(fit)
     held = curves.typical(fit, sweep) if columns else None
     effects = [curves.Effect(fit, name, held) for name in columns[:MOST_EFFECTS] if held]
     found = {name: checks.CHECKS[name].summary(fit) for name in checks.available(fit)}
@@ -72,11 +72,11 @@ def of(fit: Fit, sweep: Sweep) -> list[Picture]:
         for name, summary in found.items():
             draw = partial(checks.CHECKS[name].draw, summary, fit, sweep, 3)
             add("checks", *_CHECKS[name], draw, _HEIGHT)
-        if len(fit.names) > 2:
+        if len(fit.names) - fit._record.design.intercept > 1:
             height = estimates.height_for(min(len(fit.names), estimates.MOST_COEFFICIENTS))
             caption = "Each is in the units of its own term."
             add("table", "Coefficients", caption, lambda ax: plot.coefficients(fit, ax=ax), height)
-        if getattr(getattr(fit, "penalty", None), "path", None) is not None:
+        if fit.penalty is not None and fit.penalty.path is not None:
             words = "Cross-validation", "The error on rows that were held out."
             add("checks", *words, lambda ax: plot.cross_validation(fit, ax=ax), _HEIGHT)
         if fit.history is not None:

@@ -13,6 +13,7 @@ from plumbfit.design.problem import WEIGHING
 from plumbfit.inference.covariance import KINDS
 from plumbfit.results.fit import Fit
 from plumbfit.sources.base import Role
+from plumbfit.sources.files.listing import is_path_list
 
 _MOST_TERMS = 16
 
@@ -28,6 +29,7 @@ def equation(fit: Fit) -> tuple[list[tuple[str, str]], int]:
     del parts[_MOST_TERMS:]
     if isinstance(design, FormulaDesign):
         parts += [("+", syntax.label(node)) for node in design.formula.offsets[:_MOST_TERMS]]
+    parts += [("+", f"the effect of {name}") for name in fit.effects]
     (first, name), *rest = parts or [("0", "")]
     return [(first.removeprefix("+").strip().replace("− ", "−"), name), *rest], more
 
@@ -36,7 +38,8 @@ def explained(fit: Fit) -> str:
     """R² as a share, where it is one of the variance. Rounding never makes it all."""
     design = fit._record.design
     has_offset = isinstance(design, FormulaDesign) and design.formula.offsets
-    if not design.intercept or has_offset or not fit.df_resid > 0 or not fit.r2 >= 0:
+    has_mean = design.intercept or design.absorbed is not None
+    if not has_mean or has_offset or not fit.df_resid > 0 or not fit.r2 >= 0:
         return ""
     return "all" if fit.r2 == 1 else "over 99.9%" if fit.r2 > 0.999 else f"{fit.r2:.1%}"
 
@@ -73,7 +76,10 @@ def _keywords(fit: Fit) -> dict[str, str]:
     for name in ("ridge", "lasso", "standardize", "positive") if fit.penalty else ():
         if value := getattr(fit.penalty, name):
             found[name] = repr(value)
-    if fit.cov_type == "cluster":
+    if fit.penalty and fit.penalty.path and sides.get(Role.FOLD.value):
+        # Without this, a dot in the formula would take the column of folds for a term.
+        found |= {fit.penalty.path.parameter: "'cv'", "folds": side(Role.FOLD)}
+    if Role.CLUSTER.value in sides:
         roles = [role for role in (Role.CLUSTER, Role.SECOND_CLUSTER) if role.value in sides]
         found["cluster"] = f"[{', '.join(map(side, roles))}]" if roles[1:] else side(roles[0])
     elif fit.cov_type in KINDS and fit.penalty is None:
@@ -90,14 +96,20 @@ def _keywords(fit: Fit) -> dict[str, str]:
     return found
 
 
+def _paths(data: Any) -> str:
+    if isinstance(data, str | os.PathLike):
+        return repr(os.fspath(data))
+    return repr(list(map(os.fspath, data))) if is_path_list(data) else "data"
+
+
 def python_call(fit: Fit, data: Any, path: Any, options: Mapping[str, Any]) -> str:
     """`options` are those that the report was given for its rows."""
-    rows = repr(os.fspath(data)) if isinstance(data, str | os.PathLike) else "data"
-    rows = rows if fit.formula else "X, y"
+    rows = _paths(data) if fit.formula else "X, y"
     weighing = {role.value for role in WEIGHING}
     given = {name: value for name, value in options.items() if value is not None}
     reading = {name: repr(value) for name, value in given.items() if name not in weighing}
     keywords = _keywords(fit) | reading
+    keywords |= {name: repr(v) for name, v in given.items() if type(v) in (int, float)}
     again = {name: keywords.get(name, name) for name in given}
 
     def call(head: str, first: list[str], named: Mapping[str, str]) -> str:

@@ -63,13 +63,10 @@ class Diagnostics:
         return "\n\n".join("\n".join(lines) for lines in (findings, facts) if lines)
 
 
-def own_rows(
+def rows_again(
     record: Record, data: Any, y: Any, given: Mapping[str, Any], options: ReadOptions
-) -> tuple[Passes, Any]:
-    """Passes over the data that the fit was made from, and their pandas index."""
-    record.refuse_special("A check of the residuals")
-    if record.solution.root is None:
-        raise OptionError("A fit with more columns than rows has no residuals to examine.")
+) -> tuple[Problem, Any]:
+    """Rows with their response, weighed as the fit's were, and their pandas index."""
     sides: dict[Role, Any] = {Role.Y: y}
     for role in WEIGHING:
         column, values = record.settings.sides.get(role.value), given[role.value]
@@ -84,10 +81,23 @@ def own_rows(
         if column is not None:
             sides[role] = column if values is None else values
     rows = for_new_rows(record.design, data, sides, options)
-    solution = replace(
-        record.solution, extent=replace(record.solution.extent, n_rows=record.n_used)
-    )
-    return Passes.after(Problem(rows.source, record.design, rows.keys), solution), rows.index
+    return Problem(rows.source, record.design, rows.keys), rows.index
+
+
+def passes_over(record: Record, problem: Problem) -> Passes:
+    extent = replace(record.solution.extent, n_rows=record.n_used)
+    return Passes.after(problem, replace(record.solution, extent=extent))
+
+
+def own_rows(
+    record: Record, data: Any, y: Any, given: Mapping[str, Any], options: ReadOptions
+) -> tuple[Passes, Any]:
+    """Passes over the data that the fit was made from, and their pandas index."""
+    record.refuse_special("A check of the residuals")
+    if record.solution.root is None:
+        raise OptionError("A fit with more columns than rows has no residuals to examine.")
+    problem, index = rows_again(record, data, y, given, options)
+    return passes_over(record, problem), index
 
 
 def inspect(record: Record, passes: Passes) -> Inspection:

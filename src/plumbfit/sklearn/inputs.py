@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,15 +14,51 @@ from plumbfit.errors import ArgumentTypeError, DataError
 from plumbfit.kernels.doubled import Array
 from plumbfit.sources.columns import library_of
 from plumbfit.sources.frames import check_aligned, pandas_index
+from plumbfit.sources.sparse import is_sparse
 
 Result = TypeVar("Result")
 
 _RULES = {"accept_sparse": ["csr", "csc", "coo"], "dtype": [np.float64, np.float32]}
+_FIT_IN_FLOAT32 = {"float32", "float16", "int16", "uint16", "int8", "uint8", "bool", "boolean"}
 
 
 def _is_plain(values: Any, ndim: tuple[int, ...]) -> bool:
     is_array = type(values) is np.ndarray and values.dtype.kind in "fiub"
     return is_array and values.ndim in ndim and values.size > 0
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _check_values(kind: Any, *values: Any) -> None:
+    kind(**dict(zip(kind.__init__.__kwdefaults__, values, strict=True)))._validate_params()
+
+
+def check_parameters(estimator: Any, kind: Any) -> None:
+    """The keyword parameters of scikit-learn's `kind`. Its check takes longer than a small fit."""
+    try:
+        _check_values(kind, *map(vars(estimator).get, kind.__init__.__kwdefaults__))
+        return
+    except TypeError:  # a value is invalid, or cannot be remembered
+        pass
+    estimator._validate_params()
+
+
+def all_or_nothing(estimator: Any, work: Callable[..., Result], *arguments: Any) -> Result:
+    """If the work fails, the estimator is left as it was."""
+    before = vars(estimator).copy()
+    try:
+        return work(*arguments)
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+def precision_of(X: Any) -> type[np.floating[Any]]:
+    """The type of scikit-learn's results for these rows."""
+    if hasattr(X, "dtype"):
+        return np.float32 if X.dtype == np.float32 else np.float64
+    names = {str(dtype).lower() for dtype in X.dtypes}
+    is_single = "float32" in names and names <= _FIT_IN_FLOAT32
+    return np.float32 if is_single else np.float64
 
 
 def is_table(X: Any) -> bool:
@@ -51,10 +88,10 @@ def by_position(X: Any, values: Any, what: str) -> Any:
 
 
 def weights_of(X: Any, sample_weight: Any) -> Any:
-    if isinstance(sample_weight, numbers.Real):
-        return np.full(X.shape[0] if hasattr(X, "shape") else len(X), float(sample_weight))
     if sample_weight is None or _is_plain(sample_weight, (1,)):
         return sample_weight
+    if isinstance(sample_weight, numbers.Real):
+        return np.full(X.shape[0] if hasattr(X, "shape") else len(X), float(sample_weight))
     values = by_position(X, sample_weight, "sample_weight")
     return check_array(values, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
 
@@ -71,7 +108,8 @@ def fitting(estimator: Any, X: Any, y: Any, work: Callable[[Any, Any], Result]) 
             return work(X, y)
         except (DataError, ArgumentTypeError):
             pass
-    return work(*validate_data(estimator, X, y, y_numeric=True, multi_output=True, **_RULES))
+    X, y = validate_data(estimator, X, y, y_numeric=True, multi_output=True, **_RULES)
+    return work(X, y.toarray() if is_sparse(y) else y)
 
 
 def predicting(estimator: Any, X: Any, work: Callable[[Any], Array]) -> Array:

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+)
 
 from plumbfit.api.fitting import fit
 from plumbfit.design import formula as formulas
@@ -15,7 +22,9 @@ from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.errors import ArgumentTypeError, OptionError
 from plumbfit.inference import smearing
 from plumbfit.kernels.doubled import Array
+from plumbfit.results.fit import Fit
 from plumbfit.sklearn.inputs import (
+    all_or_nothing,
     by_position,
     fitting,
     is_table,
@@ -23,12 +32,14 @@ from plumbfit.sklearn.inputs import (
     predicting,
     weights_of,
 )
+from plumbfit.sources.arrays import read_vector
 from plumbfit.sources.frames import FrameTable, is_frame
 
 _OPTIONS = (
     "loss", "cov", "cluster", "lags", "collinear", "solver", "ridge", "lasso", "standardize",
     "positive", "folds", "seed", "functions",
 )  # fmt: skip
+_SIDES = re.compile(r"(?:((?:`[^`]*`|[^`'\"~])*)~)?(.*)", re.S)  # a quoted ~ divides nothing
 
 
 class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -66,21 +77,32 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         options = {name: getattr(self, name) for name in _OPTIONS}
         options["weights"] = weights_of(X, sample_weight)
-        if self.formula is None:
-            options |= {"intercept": self.fit_intercept, "missing": "error"}
-            found = fitting(self, X, y, lambda X, y: fit(X, _one_column(y), **options))
-        else:
-            options["intercept"] = None if self.fit_intercept is True else self.fit_intercept
-            found = fit(*self._with_response(self._columns(X, True), X, y), **options)
-            if smearing.original_name(found._record.design) is None:
-                raise OptionError(
-                    f"Predictions of {found.response} cannot be brought back to the units of y. "
-                    "Write a name or its logarithm on the left, or use TransformedTargetRegressor."
-                )
-        has_intercept = found._record.design.intercept
-        self.fit_, self.coef_ = found, found.coef[has_intercept:].copy()
-        self.intercept_ = found.coef[0] if has_intercept else 0.0
+        route = self._fit_matrix if self.formula is None else self._fit_formula
+        self.fit_ = all_or_nothing(self, route, X, y, options)
         return self
+
+    def _fit_matrix(self, X: Any, y: Any, options: dict[str, Any]) -> Fit:
+        options |= {"intercept": self.fit_intercept, "missing": "error"}
+        return fitting(self, X, y, lambda X, y: fit(X, _one_column(y), **options))
+
+    def _fit_formula(self, X: Any, y: Any, options: dict[str, Any]) -> Fit:
+        options["intercept"] = None if self.fit_intercept is True else self.fit_intercept
+        found = fit(*self._with_response(self._columns(X, True), X, y), **options)
+        if smearing.original_name(found._record.design) is None:
+            raise OptionError(
+                f"Predictions of {found.response} cannot be brought back to the units of y. "
+                "Write a name or its logarithm on the left, or use TransformedTargetRegressor."
+            )
+        return found
+
+    @property
+    def coef_(self) -> Array:
+        """For each of `fit_.names` but the intercept. Like the fit, it cannot be changed."""
+        return self.fit_.coef[self.fit_._record.design.intercept :]
+
+    @property
+    def intercept_(self) -> float:
+        return self.fit_.coef[0] if self.fit_._record.design.intercept else 0.0
 
     def _columns(self, X: Any, reset: bool) -> dict[str, Any]:
         if not is_frame(X):
@@ -97,13 +119,13 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _with_response(self, columns: dict[str, Any], X: Any, y: Any) -> tuple[str, dict[str, Any]]:
         if not isinstance(self.formula, str):
             raise ArgumentTypeError('formula must be text, such as "a + log(b) + group".')
-        left, _, right = (
-            self.formula.partition("~") if "~" in self.formula else ("", "", self.formula)
-        )
+        left, right = _SIDES.findall(self.formula)[0]
         if not left.strip():
-            left = next(
-                name for k in range(len(columns) + 1) if (name := "y" + "_" * k) not in columns
-            )
+            if y is None:
+                raise ArgumentTypeError("The formula has no left side, so pass y.")
+            left = "y"
+            while left in columns:
+                left += "_"
         text = f"{left.strip()} ~ {right.strip()}"
         if y is None:
             return text, columns
@@ -115,6 +137,20 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if not isinstance(self.fit_._record.design, FormulaDesign):
             return predicting(self, X, self.fit_.predict)
         return self.fit_.predict(self._columns(X, False), original_units=True)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R² in the units of y. As in `fit`, a formula can find y in X, and leaves out gaps."""
+        predicted, design = self.predict(X), self.fit_._record.design
+        if not isinstance(design, FormulaDesign):
+            return r2_score(y, predicted, sample_weight=sample_weight)
+        if y is None:
+            table = FrameTable(self._columns(X, False))
+            y = table.column(table.find(syntax.columns_in(design.formula.response)[0]))
+        y = read_vector(_one_column(by_position(X, y, "y")), "y")[:]
+        check_consistent_length(y, predicted, weights := weights_of(X, sample_weight))
+        rows = ~np.isnan(y - predicted)
+        weights = None if weights is None else weights[rows]
+        return r2_score(y[rows], predicted[rows], sample_weight=weights)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
