@@ -152,7 +152,9 @@ def test_a_row_that_occurs_twice_is_no_singleton():
     data = panel().assign(k=[*np.resize([0, 1, 2, 3, 1], 59), 1, 2])
     repeated = data.loc[data.index.repeat(data.k)].query("firm != 'v'")
     ax = plot.qq(plumbfit.fit("y ~ a | firm", data, frequency="k"), data, ax=blank())
-    assert_allclose(points(ax)[1], np.sort(smf.ols("y ~ a + firm", repeated).fit().resid), atol=1e-9)
+    assert_allclose(
+        points(ax)[1], np.sort(smf.ols("y ~ a + firm", repeated).fit().resid), atol=1e-9
+    )
 
 
 def test_a_long_rolling_line_keeps_its_spikes():
@@ -228,6 +230,13 @@ def test_a_report_of_sparse_terms(n_columns, options, files):
     fit = plumbfit.fit(X, y, **options)
     fit.report(X, y, "report.html")
     assert_reproduced(fit, files / "report.html", X=X, y=y)
+
+
+@pytest.mark.parametrize("data", ["all.csv", "part-*.csv"])
+def test_singletons_are_found_in_files_that_are_read_in_pieces(data, files, monkeypatch):
+    monkeypatch.setattr("plumbfit.sources.files.decoding.PIECE_BYTES", 2**10)
+    ax = plot.qq(plumbfit.fit("y ~ a | firm", data), data, ax=blank())
+    assert_allclose(points(ax)[1], np.sort(smf.ols("y ~ a + firm", panel()[:-2]).fit().resid))
 
 
 def test_a_report_of_a_stream(files):

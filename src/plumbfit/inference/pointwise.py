@@ -59,8 +59,9 @@ class Sweep:
         if len(rows) != n_used + absorbed.singletons:
             return
         pairs = zip(np.hstack(levels), absorbed.effects, strict=True)
-        panel = Panel([in_order(Categories(codes, effect.labels)) for codes, effect in pairs], None)
-        is_single, _ = panel.singletons(None if counts[0] is None else np.concatenate(counts))
+        factors = [in_order(Categories(codes, effect.labels)) for codes, effect in pairs]
+        frequency = None if counts[0] is None else np.concatenate(counts)
+        is_single, _ = Panel(factors, frequency).singletons(frequency)
         if np.count_nonzero(is_single) == absorbed.singletons:
             self._is_kept = np.ones(stops[-1], dtype=np.bool_)
             self._is_kept[rows[is_single]] = False
