@@ -89,10 +89,12 @@ def test_interactions_and_very_unequal_weights():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("cov", ["iid", "hetero", "a", "c", "a+b"])
+@pytest.mark.parametrize("cov", ["iid", "hetero", "firm", "c", "firm+year"])
 def test_errors_agree_with_pyfixest(cov):
     pyfixest, data = pytest.importorskip("pyfixest"), panel()
     data.loc[:2, "a"] = [100, 101, 102]
+    # Given an absorbed column's own name, pyfixest 0.60 finds nesting by the order of a set.
+    data = data.assign(firm=data.a, year=data.b)
     ours = {"iid": {}, "hetero": {"cov": "HC1"}}.get(cov, {"cluster": cov.split("+")})
     fit = plumbfit.fit("y ~ x + z | a + b", data, weights="w", **ours)
     vcov = {"CRV1": cov} if "cluster" in ours else cov

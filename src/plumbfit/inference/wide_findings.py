@@ -51,7 +51,7 @@ def _disconnected(pair: list[Effect], n_groups: int) -> Finding:
     coarse, fine = (effect.name for effect in sorted(pair, key=lambda effect: effect.n_levels))
     if n_groups == min(effect.n_levels for effect in pair):
         message = (
-            f"Each level of {printable(fine)} lies within one of {printable(coarse)}, which so "
+            f"Each level of {printable(fine)} lies within one of {printable(coarse)}, which "
             f"adds nothing to the fit, but costs {count(n_groups - 1, 'degree')} of freedom."
         )
         return Finding("nested-factor", "note", message, "Leave it out.", (coarse,))

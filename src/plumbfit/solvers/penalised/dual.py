@@ -1,4 +1,4 @@
-"""Ridge through the products of the rows, which is the smaller square where terms are many."""
+"""A ridge on few rows, solved as a combination of them, with no square of the columns."""
 
 from __future__ import annotations
 

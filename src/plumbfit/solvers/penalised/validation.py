@@ -94,6 +94,13 @@ def from_rows(rows: Centred, codes: Indices) -> Iterator[Fold]:
         yield Fold(FromRows(others), float(rows.weights[own].sum()), errors)
 
 
+def _n_values(squares: Squares, request: Request) -> int:
+    if not isinstance(squares, FromRows) or not squares.rows.is_sparse:
+        return _N_VALUES
+    is_ridge = request.lasso == 0 and not request.positive
+    return _N_VALUES if is_ridge and squares.has_few_rows else _N_SLOW_VALUES
+
+
 def _grid(squares: Squares, request: Request, parameter: str, size: int) -> Array:
     """From a penalty that leaves nothing of the slopes to one that hardly touches any."""
     scales = squares.scales(request.standardize)
@@ -111,10 +118,7 @@ def _grid(squares: Squares, request: Request, parameter: str, size: int) -> Arra
 def choose(whole: Squares, folds: Iterator[Fold], request: Request) -> tuple[float, float, Path]:
     """The ridge and the lasso with the least error on held-out rows."""
     parameter = "lasso" if request.lasso is None else "ridge"
-    is_slow = isinstance(whole, FromRows) and whole.rows.is_sparse
-    if isinstance(whole, FromRows) and request.lasso == 0 and not request.positive:
-        is_slow = not whole.has_few_rows
-    values = _grid(whole, request, parameter, _N_SLOW_VALUES if is_slow else _N_VALUES)
+    values = _grid(whole, request, parameter, _n_values(whole, request))
     if request.lasso is not None:
         searches = [(values, np.full(len(values), request.lasso))]
     elif request.ridge is not None:
