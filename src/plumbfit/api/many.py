@@ -2,68 +2,29 @@
 
 from __future__ import annotations
 
-import copy
 import numbers
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from plumbfit.api.each_group import fit_each
 from plumbfit.api.plan import Plan, keyword_plan
-from plumbfit.api.running import run
 from plumbfit.design import setup, windows
 from plumbfit.design.formula_design import FormulaDesign
-from plumbfit.design.learning import learn
-from plumbfit.design.problem import WEIGHING, Problem
+from plumbfit.design.problem import Problem, Survey
 from plumbfit.design.screening import Dropped
-from plumbfit.errors import (
-    ArgumentTypeError,
-    DataError,
-    OptionError,
-    SolverError,
-    listing,
-    quoted,
-)
-from plumbfit.kernels.moments import NO_ROWS, Recipe
+from plumbfit.errors import ArgumentTypeError, DataError, OptionError, listing, quoted
+from plumbfit.kernels.doubled import Indices
+from plumbfit.kernels.moments import Recipe
 from plumbfit.results import summary
-from plumbfit.results.fit import Fit
-from plumbfit.results.fits import COLLINEAR, TOO_FEW, Estimates
-from plumbfit.results.grouped import GroupFits, WindowFits, label_array
+from plumbfit.results.fit_arrays import OUT_OF_RANGE, Estimates
+from plumbfit.results.fits import Heading
+from plumbfit.results.grouped import GroupFits, GroupModels, Rows, WindowFits, label_array
 from plumbfit.solvers import many
-from plumbfit.sources.base import Categories, MemorySource, Role, Want
-from plumbfit.sources.collecting import (
-    as_labels,
-    collect,
-    crossed,
-    rows_by_label,
-    some_rows,
-    sorted_order,
-)
-
-
-def _names(option: str, value: Any) -> list[str]:
-    names = [value] if isinstance(value, str) else value
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise ArgumentTypeError(
-            f"{option} must be the name of a column, or a list of names, not {quoted(value)}."
-        )
-    return list(dict.fromkeys(names))
-
-
-def _open(formula: Any, data: Any, plan: Plan, more: dict[str, Want]) -> tuple[Problem, Any]:
-    rows = setup.for_formula(
-        formula, data, plan.sides, plan.intercept, plan.functions, plan.reading, more
-    )
-    return Problem(rows.source, rows.design, rows.keys, plan.refuses_missing), rows
-
-
-def _estimates(found: many.Solutions) -> Estimates:
-    coef, stderr = found.by_coefficient(0), found.by_coefficient(1)
-    return Estimates(coef, stderr, found.r2, found.sigma, found.nobs, found.rank)
-
-
-def _title(design: FormulaDesign, method: str, how: str) -> str:
-    return f"{method}: {' '.join(design.formula.text.split())}, {how}"
+from plumbfit.sources.base import Batch, Categories, Role, Want
+from plumbfit.sources.collecting import Groups, as_labels, collect, groups_in
+from plumbfit.sources.columns import without_unused
 
 
 @np.errstate(all="ignore")
@@ -74,104 +35,63 @@ def fit_groups(formula: str, data: Any, by: str | Sequence[str], **options: Any)
         by: The column, or the columns, whose labels make the groups. Rows need not be sorted.
         options: Those of `fit`. Plain least squares, weighted or not, is by far the fastest.
     """
-    by, plan = _names("by", by), keyword_plan(options, fit_groups, formula)
+    by, plan = _names(by), keyword_plan(options, fit_groups, formula)
     if not by:
         raise OptionError("by must name at least one column. Without groups, use fit.")
     if plan.collinear == "error":
         raise OptionError('Collinear groups get the status "collinear". Leave out collinear.')
-    problem, rows = _open(formula, data, plan, dict.fromkeys(by, Want.LABELS))
-    design = problem.design
-    assert isinstance(design, FormulaDesign)
-    is_plain = plan.is_plain and plan.collinear != "drop" and not design.calls.learned
-    is_plain &= not design.formula.absorbed
-    if not is_plain:
-        problem = problem.on(collect(problem.source))
-    if design.is_open or not is_plain:
+    problem, index = _open(formula, data, plan, dict.fromkeys(by, Want.LABELS))
+    if _design(problem).is_open:
         problem.moments(Recipe())  # settles the levels, which all groups share
-    source = problem.source
-    errors: dict[Hashable, str] = {}
+    route = _all_at_once if _is_plain(plan, _design(problem)) else _one_by_one
+    groups, estimates, models, dropped = route(problem, plan, by)
 
-    models: Any
-    if isinstance(source, MemorySource):
-        groups = crossed([source.columns[name][:] for name in by])
-        labels, unlabelled = groups.labels, int(np.count_nonzero(groups.codes < 0))
-        order = sorted_order(labels, groups.ordered)
-        if is_plain:
-            models, dropped = many.solve_groups(problem, groups.codes, len(labels))
-        else:
-            assert problem.survey is not None
-            (models, errors), dropped = _one_by_one(problem, plan, groups), problem.survey.dropped
-    else:
-        sums = many.GroupSums(problem, by)
-        models, labels = sums.add_all(source.batches()), list(sums.numbers)
-        order, dropped, unlabelled = sorted_order(labels, False), sums.dropped, sums.unlabelled
-    if unlabelled and plan.refuses_missing:
-        raise DataError(
-            f"{listing(by, last='or')} is missing in {unlabelled:,} of the rows. Fill it in, or "
-            'pass missing="drop" to leave out incomplete rows.'
-        )
-    if not labels:
-        raise DataError(f"No row has a label in {listing(by)}, so there is no group to fit.")
-
-    names = problem.design.names[not design.intercept :]
-    if order is not None:
-        labels = [labels[k] for k in order]
-        models = models.take(np.array(order)) if is_plain else [models[k] for k in order]
-    estimates = _estimates(models) if is_plain else _of_each(models, len(names))
+    labels = groups.labels
     columns: Any = zip(*labels, strict=True) if len(by) > 1 else [labels]
     keys = {
         name: label_array(Categories(np.arange(len(labels)), values))
         for name, values in zip(by, columns, strict=True)
     }
-    method = "Least squares"
-    if not is_plain:
-        method = next((summary.method_name(f._record) for f in models if f), method)
-    title, left_out = _title(design, method, f"by {listing(by)}"), _left_out(dropped, unlabelled)
-    fits = GroupFits(title, names, estimates, keys, left_out, rows.index is not None)
-    fits.groups, fits.errors = list(labels), errors
-    fits._design, fits._models = problem.design, models
-    return fits
+    first = next(iter(models.alone.values()), None)
+    method = "Least squares" if first is None else summary.method_name(first._record)
+    heading = _heading(problem, method, f"by {listing(by)}", dropped, groups.unlabelled, index)
+    return GroupFits(heading, estimates, keys, labels, models)
 
 
-def _left_out(dropped: Dropped, unlabelled: int) -> dict[str, Any]:
-    return dropped.as_dict() | {"no_group": unlabelled}
+_Fitted = tuple[Groups, Estimates, GroupModels, Dropped]
 
 
-def _one_by_one(
-    problem: Problem, plan: Plan, groups: Categories
-) -> tuple[list[Fit | None], dict[Hashable, str]]:
-    assert isinstance(problem.source, MemorySource)
-    whole, shared = problem.source.whole(), problem.design
-    assert isinstance(shared, FormulaDesign)
-    weighing = tuple(key for role, key in problem.keys.items() if role in WEIGHING)
-    fits: list[Fit | None] = []
-    errors = {}
-    rows_of = dict(rows_by_label(groups))
-    for label in groups.labels:
-        source, design = some_rows(whole, rows_of.get(label, NO_ROWS)), copy.copy(shared)
-        try:
-            if shared.calls.learned:
-                design.calls = copy.copy(shared.calls)
-                design.calls.states = {}
-                learn(design.calls, source, weighing, problem.keys.get(Role.FREQUENCY))
-            fits.append(Fit(run(Problem(source, design, problem.keys), plan, False)))
-        except (DataError, SolverError) as error:
-            fits.append(None)
-            errors[label] = str(error)
-    return fits, errors
+def _is_plain(plan: Plan, design: FormulaDesign) -> bool:
+    is_usual = plan.is_plain and plan.collinear != "drop" and design.width <= many.WIDEST
+    return is_usual and not design.calls.learned and not design.formula.absorbed
 
 
-def _of_each(fits: list[Fit | None], n_coef: int) -> Estimates:
-    """As on the fast route, coefficients that a group's rows leave open are NaN."""
-    found = Estimates.of(fits, n_coef)
-    assert found.status is not None
-    for k in np.flatnonzero(found.status == COLLINEAR).tolist():
-        fit: Any = fits[k]
-        found.coef[k, fit._record.solution.dependence.undetermined[-n_coef:]] = np.nan
-        if fit.nobs < n_coef:
-            found.status[k], fits[k] = TOO_FEW, None
-            found.coef[k] = found.stderr[k] = found.r2[k] = found.sigma[k] = np.nan
-    return found
+def _all_at_once(problem: Problem, plan: Plan, by: list[str]) -> _Fitted:
+    groups, found, dropped = many.solve_groups(problem, by)
+    _check_groups(plan, by, len(groups.labels), groups.unlabelled)
+    estimates = Estimates.of_solutions(found)
+    _require_rows(problem, estimates.nobs, dropped)
+    models = GroupModels(problem.design, found, {}, {})
+    if len(wild := np.flatnonzero(estimates.status() == OUT_OF_RANGE)):  # need their own units
+        each = fit_each(problem, plan, by, [groups.labels[k] for k in wild.tolist()])
+        estimates = estimates.with_some(wild, each.estimates)
+        models = GroupModels(problem.design, found, each.fits, each.errors)
+    return groups, estimates, models, dropped
+
+
+def _one_by_one(problem: Problem, plan: Plan, by: list[str]) -> _Fitted:
+    source, survey = collect(problem.source), problem.survey
+    problem = problem.on(source)
+    columns = [without_unused(as_labels(source.columns[name][:])) for name in by]
+    groups = groups_in(columns)[0].in_order()[0]
+    _check_groups(plan, by, len(groups.labels), groups.unlabelled)
+    if survey is None:  # a bad value is an error of the call, not a failure of its group
+        problem.moments(Recipe())
+        survey = problem.survey
+    assert survey is not None
+    each = fit_each(problem, plan, by, groups.labels)
+    models = GroupModels(problem.design, None, each.fits, each.errors)
+    return groups, each.estimates, models, survey.dropped
 
 
 @np.errstate(all="ignore")
@@ -181,7 +101,7 @@ def fit_rolling(
     window: Any,
     *,
     on: str | None = None,
-    by: str | Sequence[str] = (),
+    by: str | Sequence[str] | None = None,
     min_rows: int | None = None,
     **options: Any,
 ) -> WindowFits:
@@ -197,54 +117,47 @@ def fit_rolling(
         options: Of those of `fit`: weights, frequency, intercept, missing, functions, and the
             options for reading files.
     """
-    span, by = windows.parse(window), _names("by", by or ())
+    span, by = windows.parse(window), [] if by is None else _names(by)
     plan = keyword_plan(options, fit_rolling, formula)
     _check_rolling(plan, span, on, min_rows)
     wants = dict.fromkeys(by, Want.LABELS) | ({} if on is None else {on: Want.NUMBERS})
-    problem, rows = _open(formula, data, plan, wants)
-    design = problem.design
-    assert isinstance(design, FormulaDesign)
-    if design.calls.learned or design.formula.absorbed:
-        what = next(iter(design.calls.learned), "An absorbed effect")
-        raise OptionError(
-            f"{what} learns from all rows, so later ones would change earlier windows. Use terms "
-            "that stand on one row, such as I(x - 2000), I(x**2) or a factor."
-        )
-    if span.is_timed and on not in design.date_columns:
-        raise DataError(
-            f"A window of time needs dates, but column {quoted(on)} holds plain numbers. Convert "
-            "it, or give the window as a number of rows."
-        )
+    problem, index = _open(formula, data, plan, wants)
+    _check_rolling_design(_design(problem), span, on)
     source = collect(problem.source)
     problem, whole = problem.on(source), source.whole()
-    if design.is_open or not source.n_rows:
+    if problem.design.is_open or not source.n_rows:
         problem.moments(Recipe())
-    spans = windows.spans(whole, span, on, by)
-    found, dropped = many.solve_windows(problem, spans.places, spans.starts, spans.stops)
+    if problem.design.width > many.WIDEST:
+        raise DataError(
+            f"Rolling fits take up to {many.WIDEST - 2} columns of terms, and this formula has "
+            f"{problem.design.width - 2:,}. Move a factor with many levels to by, or leave it out."
+        )
 
+    zone = windows.time_zone(data, on) if on is not None and span.is_calendar else None
+    spans = windows.spans(whole, span, on, by, zone)
+    if by:
+        _check_groups(plan, by, source.n_rows - spans.unlabelled, spans.unlabelled)
+    found, dropped = many.solve_windows(problem, spans.places, spans.starts, spans.stops)
+    _require_rows(problem, nobs := found.nobs, dropped)
     if min_rows is not None:
-        early = np.flatnonzero(found.nobs < min_rows)
-    elif span.is_timed or span == windows.EXPANDING:
-        early = np.empty(0, dtype=np.intp)
-    else:
-        early = np.flatnonzero(spans.stops - spans.starts < span.rows)
-    found.leave_out(early)
+        found.leave_out(np.flatnonzero(nobs < min_rows))
+    elif not span.is_timed and span != windows.EXPANDING:
+        found.leave_out(np.flatnonzero(spans.stops - spans.starts < span.rows))
     if not spans.is_sorted:
         found = found.take(spans.places)
-    estimates = _estimates(found)
-    keys = {name: label_array(as_labels(whole.columns[name])) for name in by}
+
     how = f"window {window}" + (f" on {on}" if on else "") + (f", by {listing(by)}" if by else "")
-    names, title = (
-        problem.design.names[not design.intercept :],
-        _title(design, "Least squares", how),
-    )
-    fits = WindowFits(title, names, estimates, keys, dropped.as_dict(), rows.index is not None)
-    fits._design, fits._models, fits._index = problem.design, found, rows.index
-    if on is not None:
-        times = whole.columns[on]
-        is_dates = on in design.date_columns
-        fits.times = on, windows.microseconds(times).view("M8[us]") if is_dates else times.copy()
-    return fits
+    heading = _heading(problem, "Least squares", how, dropped, spans.unlabelled, index)
+    return WindowFits(heading, _rows(problem, whole, on, by, index), problem.design, found)
+
+
+def _rows(problem: Problem, batch: Batch, on: str | None, by: list[str], index: Any) -> Rows:
+    keys = {name: label_array(as_labels(batch.columns[name])) for name in by}
+    if on is None:
+        return Rows(keys, None, None, index)
+    times, is_dates = windows.ordering(batch, on), on in _design(problem).date_columns
+    own = windows.microseconds(times).view("M8[us]") if is_dates else times.copy()
+    return Rows(keys, on, own, index)
 
 
 def _check_rolling(plan: Plan, span: windows.Window, on: Any, min_rows: Any) -> None:
@@ -259,13 +172,72 @@ def _check_rolling(plan: Plan, span: windows.Window, on: Any, min_rows: Any) -> 
         raise OptionError('A window of time needs a column of dates, as in on="date".')
     if min_rows is None:
         return
-    if (
-        isinstance(min_rows, bool)
-        or not isinstance(min_rows, numbers.Integral)
-        or int(min_rows) < 1
-    ):
+    is_whole = isinstance(min_rows, numbers.Integral) and not isinstance(min_rows, bool)
+    if not is_whole or min_rows < 1:
         raise OptionError(f"min_rows must be a whole number from 1 up, not {quoted(min_rows)}.")
-    if 0 < span.rows < int(min_rows) and Role.FREQUENCY not in plan.sides:
+    if 0 < span.rows < min_rows and Role.FREQUENCY not in plan.sides:
         raise OptionError(
             f"A window of {span.rows:,} rows never has min_rows={min_rows}. Lower it."
         )
+
+
+def _check_rolling_design(design: FormulaDesign, span: windows.Window, on: str | None) -> None:
+    if design.calls.learned or design.formula.absorbed:
+        what = next(iter(design.calls.learned), "An absorbed effect")
+        raise OptionError(
+            f"{what} learns from all rows, so later ones would change earlier windows. Use terms "
+            "that stand on one row, such as I(x - 2000), I(x**2) or a factor."
+        )
+    if span.is_timed and on not in design.date_columns:
+        raise DataError(
+            f"A window of time needs dates, but column {quoted(on)} is not read as dates. Convert "
+            "it, or give the window as a number of rows."
+        )
+
+
+def _names(by: Any) -> list[str]:
+    names = [by] if isinstance(by, str) else by
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise ArgumentTypeError(
+            f"by must be the name of a column, or a list of names, not {quoted(by)}."
+        )
+    return list(dict.fromkeys(names))
+
+
+def _open(formula: str, data: Any, plan: Plan, more: dict[str, Want]) -> tuple[Problem, Any]:
+    """With the pandas index, if there is one."""
+    rows = setup.for_formula(
+        formula, data, plan.sides, plan.intercept, plan.functions, plan.reading, more
+    )
+    return Problem(rows.source, rows.design, rows.keys, plan.refuses_missing), rows.index
+
+
+def _design(problem: Problem) -> FormulaDesign:
+    assert isinstance(problem.design, FormulaDesign)
+    return problem.design
+
+
+def _check_groups(plan: Plan, by: Sequence[Hashable], labelled: int, unlabelled: int) -> None:
+    if unlabelled and plan.refuses_missing:
+        raise DataError(
+            f"{listing(by, last='or')} is missing in {unlabelled:,} of the rows. Fill it in, or "
+            'pass missing="drop" to leave out incomplete rows.'
+        )
+    if not labelled:
+        raise DataError(f"No row has a label in {listing(by)}, so there is no group to fit.")
+
+
+def _require_rows(problem: Problem, nobs: Indices, dropped: Dropped) -> None:
+    problem.accept(int(nobs.any()), Survey(dropped))
+
+
+def _heading(
+    problem: Problem, method: str, how: str, dropped: Dropped, unlabelled: int, index: Any
+) -> Heading:
+    design = _design(problem)
+    return Heading(
+        f"{method}: {' '.join(design.formula.text.split())}, {how}",
+        design.names[not design.intercept :],
+        dropped.as_dict() | {"no_group": unlabelled},
+        index is not None,
+    )

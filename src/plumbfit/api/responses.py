@@ -60,7 +60,7 @@ def fit_responses(X: Any, y: Any, columns: Mapping[Hashable, Any], plan: Plan) -
         for name, column in zip(names, values, strict=True)
     ]
     is_matrix = type(y) is np.ndarray and y.dtype in DIRECT_TYPES
-    for start in range(0, len(names) * (not first.is_sparse), _MOST_SHARED):
+    for start in () if first.is_sparse else range(0, len(names), _MOST_SHARED):
         some = range(start, min(start + _MOST_SHARED, len(names)))
         parts = [y[:, start : some.stop]] if is_matrix else islice(values, start, some.stop)
         joint = with_columns({(Role.Y, j): part for j, part in enumerate(parts, start)})

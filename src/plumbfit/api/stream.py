@@ -15,6 +15,7 @@ from plumbfit.design import formula as formulas
 from plumbfit.design import setup
 from plumbfit.design.checking import checked_calls
 from plumbfit.design.formula_design import FormulaDesign
+from plumbfit.design.levels import Levels
 from plumbfit.design.problem import Problem, Survey
 from plumbfit.design.summed import Streamed
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError, count, listing, quoted
@@ -61,7 +62,7 @@ class Stream:
     def update(self, batch: Any, **reading: Any) -> Stream:
         """Add the rows of a frame, a dict or files. If that raises, nothing was added."""
         plan, design = self._plan, self._tally.design
-        options = read_options(reading, self.update) if reading else plan.reading
+        options = read_options(asdict(plan.reading) | reading, self.update)
         if design is None:
             rows = setup.for_formula(
                 self._formula, batch, plan.sides, plan.intercept, plan.functions, options
@@ -73,7 +74,8 @@ class Stream:
         problem = Problem(rows.source, rows.design, rows.keys, plan.refuses_missing)
         found, survey = problem.first_pass(Recipe(rows.design.intercept, precision=Precision.EXACT))
         if found.n_rows:
-            refuse_extremes(Extent.of(found, np.empty(0)))
+            for name, levels in survey.seen.items():
+                Levels(name, list(levels))  # refuses now what would spoil every later fit
             added = Tally(rows.design, found, survey, rows.index is not None)
         else:  # columns that hold nothing do not show what kind they are
             added = Tally(survey=Survey(survey.dropped))
@@ -116,8 +118,8 @@ class Stream:
     def load(path: str | os.PathLike[str], *, functions: Functions | None = None) -> Stream:
         """Read what `save` wrote. Pass again any `functions` that the formula uses."""
         functions = checked_functions(functions)
-        formula, options, tally = stream_file.load(path, functions)
-        stream = Stream(formula, functions=functions, **options)
+        with stream_file.reading(path, functions) as (formula, options, tally):
+            stream = Stream(formula, functions=functions, **options)
         stream._tally = tally
         return stream
 
@@ -156,7 +158,7 @@ def _merged(ours: Tally, theirs: Tally) -> Tally:
         kept, empty = (theirs, ours) if ours.design is None else (ours, theirs)
         old = kept.survey
         survey = Survey(old.dropped.merge(empty.survey.dropped), old.seen, old.ranges, old.counted)
-        return Tally(kept.design, kept.moments, survey, kept.pandas)
+        return _checked(Tally(kept.design, kept.moments, survey, kept.pandas))
     wants, others = ours.design.wants(True), theirs.design.wants(True)
     if wants != others or ours.design.formula.terms != theirs.design.formula.terms:
         names = [name for name in wants | others if wants.get(name) != others.get(name)]
@@ -166,4 +168,11 @@ def _merged(ours: Tally, theirs: Tally) -> Tally:
         )
     assert ours.moments is not None and theirs.moments is not None
     found, survey = ours.moments.merge(theirs.moments), ours.survey.merge(theirs.survey)
-    return Tally(ours.design, found, survey, ours.pandas)
+    return _checked(Tally(ours.design, found, survey, ours.pandas))
+
+
+def _checked(tally: Tally) -> Tally:
+    """A stream cannot start again in other units. Tiny values beside usual ones do no harm."""
+    if tally.moments is not None:
+        refuse_extremes(Extent.of(tally.moments, np.empty(0)))
+    return tally

@@ -88,7 +88,7 @@ def command(
 def _print_groups(fits: Any, formula: str, json: bool, level: float) -> None:
     if json:
         found = {name: getattr(fits, name) for name in _IN_JSON_OF_GROUPS}
-        errors = [fits.errors.get(group) for group in fits.groups]
+        errors = list(map(fits.errors.get, fits.groups))
         output.print_json(
             {"formula": formula, **found, "conf_int": fits.conf_int(level), "errors": errors}
         )

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from plumbfit.design.base import Design, MatrixDesign
+from plumbfit.design.base import MatrixDesign
+from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.design.problem import Problem, Survey
+from plumbfit.design.spelling import in_one_spelling
 from plumbfit.kernels.block import SMALL_CELLS, Block, Precision
 from plumbfit.kernels.moments import Moments, Recipe, rough_centre
 from plumbfit.sources.base import Batch, Role, Source
@@ -28,9 +30,10 @@ class Streamed(Problem):
     has_rows = False
 
     def __init__(
-        self, design: Design, keys: Mapping[Role, Hashable], found: Moments, survey: Survey
+        self, design: FormulaDesign, keys: Mapping[Role, Hashable], found: Moments, survey: Survey
     ) -> None:
         super().__init__(_Gone(), design, keys)
+        found, survey = in_one_spelling(design, found, survey)
         self._found = self.settle([found], survey)[0]
 
     def moments(self, recipe: Recipe) -> Moments:

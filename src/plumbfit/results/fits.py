@@ -2,126 +2,118 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from plumbfit.design.setup import for_new_rows
 from plumbfit.errors import count, listing, printable, quoted, suggestion
 from plumbfit.inference import distributions
 from plumbfit.kernels.doubled import Array, Indices
-from plumbfit.results import summary
+from plumbfit.results import prediction, summary
+from plumbfit.results.fit_arrays import STATUSES, TOO_FEW, Estimates
 from plumbfit.results.fit import Fit
-from plumbfit.results.tables import distinct, keyed_table, row_table
-
-STATUSES = ("ok", "too few rows", "collinear", "no residual df", "out of range", "failed")
-OK, TOO_FEW, COLLINEAR, NO_DF, OUT_OF_RANGE, FAILED = range(len(STATUSES))
+from plumbfit.results.tables import distinct, keyed_table
+from plumbfit.sources.arrays import joined
+from plumbfit.sources.base import Batch
+from plumbfit.sources.options import read_options
 
 _SHOWN_FITS, _SHOWN_TERMS = 10, 5
 
 
-@dataclass(slots=True)
-class Estimates:
-    """One entry, or one row, for each fit."""
+@dataclass(frozen=True, slots=True)
+class Heading:
+    """What all the fits have in common."""
 
-    coef: Array
-    stderr: Array
-    r2: Array
-    sigma: Array
-    nobs: Indices
-    rank: Array  # NaN where there is no fit
-    status: Indices | None = None  # if it does not follow from the counts
-    df_inference: Array | None = None  # if not the residual degrees of freedom
-
-    @staticmethod
-    def of(fits: Sequence[Fit | None], n_coef: int) -> Estimates:
-        """None stands for a fit that failed."""
-
-        def gather(name: str, *shape: int) -> Array:
-            absent = np.full(shape, np.nan)
-            values = [absent if fit is None else getattr(fit, name) for fit in fits]
-            return np.array(values, dtype=np.float64).reshape(len(fits), *shape)
-
-        found = Estimates(
-            gather("coef", n_coef),
-            gather("stderr", n_coef),
-            gather("r2"),
-            gather("sigma"),
-            np.nan_to_num(gather("nobs")).astype(np.int64),
-            gather("rank"),
-        )
-        is_open = [fit is not None and fit._record.solution.dependence is not None for fit in fits]
-        found.status = np.select(
-            [np.isnan(found.rank), np.array(is_open, dtype=np.bool_), gather("df_resid") == 0],
-            [FAILED, COLLINEAR, NO_DF],
-            OK,
-        )
-        found.df_inference = gather("df_inference")
-        return found
+    title: str
+    names: Sequence[str]
+    dropped: dict[str, Any]
+    pandas: bool
 
 
-def _frozen(array: Any) -> Any:
+def frozen(array: Any) -> Any:
     view = array.view()
     view.setflags(write=False)
     return view
 
 
+def _label(value: Any) -> str:
+    is_date = isinstance(value, np.datetime64)
+    return str(np.datetime_as_string(value, unit="auto") if is_date else value)
+
+
 class Fits(ABC):
-    """Arrays have one entry, or one row, for each fit. Columns are in the order of `names`.
+    """Immutable. Arrays have an entry or a row for each fit, in columns that follow `names`."""
 
-    Attributes:
-        names: Of the coefficients.
-        keys: What tells the fits apart: for each `by` column, or for "response", a label for each.
-        times: For rolling fits `on` a column, its name and its values.
-        dropped: How many rows were left out, as for a `Fit`.
-    """
-
-    times: tuple[str, Any] | None = None
     _noun = "fit"
-    _index: Any = None  # where each fit belongs to a row of a pandas frame
+    _heading: Heading
+    _estimates: Estimates
+    _keys: Mapping[str, Any]
 
-    def __init__(
-        self,
-        title: str,
-        names: Sequence[str],
-        estimates: Estimates,
-        keys: Mapping[str, Any],
-        dropped: Mapping[str, Any],
-        pandas: bool,
-    ) -> None:
-        self.names, self.keys, self.dropped = list(names), dict(keys), dict(dropped)
-        self._title, self._estimates, self._pandas = title, estimates, pandas
+    def __init__(self, heading: Heading, estimates: Estimates, keys: Mapping[str, Any]) -> None:
+        vars(self).update(_heading=heading, _estimates=estimates, _keys=keys)
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise AttributeError("Fits cannot be changed. Fit again for new ones.")
+
+    __delattr__ = __setattr__
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._heading.names)
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """What tells the fits apart: for each `by` column, or for "response", an array."""
+        return {name: frozen(values) for name, values in self._keys.items()}
+
+    @property
+    def times(self) -> tuple[str, Any] | None:
+        """For rolling fits `on` a column, its name and its values. Dates are in UTC."""
+        return None
+
+    @property
+    def _labels(self) -> dict[str, Any]:
+        return self.keys | dict([self.times] if self.times else [])
+
+    @property
+    def dropped(self) -> dict[str, Any]:
+        """How many rows were left out, as for a `Fit`, and for being in `no_group`."""
+        return copy.deepcopy(self._heading.dropped)
 
     def __len__(self) -> int:
         return len(self._estimates.r2)
 
     @property
     def coef(self) -> Array:
-        return _frozen(self._estimates.coef)
+        return frozen(self._estimates.coef)
 
     @property
     def stderr(self) -> Array:
-        return _frozen(self._estimates.stderr)
+        return frozen(self._estimates.stderr)
 
     @property
     def r2(self) -> Array:
-        return _frozen(self._estimates.r2)
+        return frozen(self._estimates.r2)
 
     @property
     def sigma(self) -> Array:
-        return _frozen(self._estimates.sigma)
+        return frozen(self._estimates.sigma)
 
     @property
     def nobs(self) -> Indices:
-        return _frozen(self._estimates.nobs)
+        return frozen(self._estimates.nobs)
 
     @property
     def df_resid(self) -> Array:
-        return np.where(self._codes == TOO_FEW, np.nan, self.nobs - self._estimates.rank)
+        found = self._estimates
+        return np.where(found.status() == TOO_FEW, np.nan, found.nobs - found.rank)
 
     @property
     def _df(self) -> Array:
@@ -129,18 +121,13 @@ class Fits(ABC):
         return (self.df_resid if given is None else given)[:, None]
 
     @cached_property
-    def _codes(self) -> Indices:
-        found, full = self._estimates, len(self.names)
-        if found.status is not None:
-            return found.status
-        is_few = (found.nobs < full) | (found.rank < 0)
-        faults = [is_few, np.isnan(found.rank), found.rank < full, found.nobs == full]
-        return np.select(faults, [TOO_FEW, OUT_OF_RANGE, COLLINEAR, NO_DF], OK)
+    def _status(self) -> Any:
+        return np.array(STATUSES, dtype=object)[self._estimates.status()]
 
-    @cached_property
+    @property
     def status(self) -> Any:
-        """ "ok", "too few rows", "collinear", "no residual df", "out of range" or "failed"."""
-        return _frozen(np.array(STATUSES, dtype=object)[self._codes])
+        """One of "ok", "too few rows", "collinear", "no residual df", "out of range", "failed"."""
+        return frozen(self._status)
 
     @property
     @np.errstate(all="ignore")
@@ -156,12 +143,12 @@ class Fits(ABC):
         """For each fit and coefficient, a lower and an upper bound."""
         distributions.check_level(level)
         values, codes = np.unique(self._df, return_inverse=True)
-        reach = distributions.t_critical(level, values)[codes] * self.stderr
+        reach = distributions.t_critical(level, values)[codes].reshape(-1, 1) * self.stderr
         return np.stack([self.coef - reach, self.coef + reach], axis=-1)
 
     def _columns(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The keys and the results, under names that do not clash."""
-        keys = self.keys | dict([self.times] if self.times else [])
+        keys = self._labels
         errors = [f"{name}_stderr" for name in self.names]
         names = distinct([*keys, *self.names, *errors, "r2", "sigma", "nobs", "status"])
         values = [*keys.values(), *self.coef.T, *self.stderr.T]
@@ -171,32 +158,29 @@ class Fits(ABC):
 
     def table(self) -> Any:
         """A row for each fit: its keys, coefficients, errors, R², sigma, row count and status."""
-        keys, results = self._columns()
-        if self._index is not None:
-            return row_table(keys | results, self._index)
-        return keyed_table(keys, results, self._pandas)
+        return keyed_table(*self._columns(), self._heading.pandas)
 
     def _summary(self, most_fits: int | None, most_terms: int | None) -> summary.Summary:
         shown: Sequence[int] = range(len(self))
         if most_fits is not None and len(self) > most_fits:
             shown = [*shown[: most_fits // 2], -1, *shown[-(most_fits // 2) :]]
-        keys, names = self._columns()[0] or {"row": range(len(self))}, self.names[:most_terms]
+        keys, names = self._labels or {"row": range(len(self))}, self.names[:most_terms]
         table = [[printable(text) for text in (", ".join(keys), *names, "R²", "rows", "status")]]
         for k in shown:
-            label = printable(", ".join(str(values[k]) for values in keys.values()))
+            label = printable(", ".join(_label(values[k]) for values in keys.values()))
             r2 = f"{self.r2[k]:.4f}" if math.isfinite(self.r2[k]) else "NaN"
             cells = [*map(summary.number, self.coef[k, :most_terms]), r2, f"{self.nobs[k]:,}"]
             table.append(
                 [label, *cells, self.status[k]] if k >= 0 else ["..."] + [""] * (len(cells) + 1)
             )
-        tally = np.bincount(self._codes, minlength=len(STATUSES))
+        tally = np.bincount(self._estimates.status(), minlength=len(STATUSES))
         states = listing(f"{n:,} {name}" for name, n in zip(STATUSES, tally, strict=True) if n)
         facts = f"{count(len(self), self._noun)}: {states or 'none'}"
         notes = []
         if len(names) < len(self.names):
             notes.append(f"{count(len(self.names) - len(names), 'more term')} not shown")
         return summary.Summary(
-            printable(self._title), facts + summary.left_out(self.dropped), table, notes, ()
+            printable(self._heading.title), facts + summary.left_out(self.dropped), table, notes, ()
         )
 
     def summary(self) -> summary.Text:
@@ -217,14 +201,16 @@ class ResponseFits(Fits):
     """One fit for each column of y. `fits[j]` and `fits["name"]` are whole `Fit`s."""
 
     _noun = "response"
+    _fits: tuple[Fit, ...]
 
     def __init__(self, fits: Sequence[Fit]) -> None:
-        first, self._fits = fits[0], tuple(fits)
+        first = fits[0]
         keys = {"response": np.array([fit.response for fit in fits], dtype=object)}
         dropped = first.dropped if all(fit.dropped == first.dropped for fit in fits) else {}
         title, pandas = summary.method_name(first._record), first._record.settings.pandas
         estimates = Estimates.of(fits, len(first.names))
-        super().__init__(f"{title}: y on X", first.names, estimates, keys, dropped, pandas)
+        super().__init__(Heading(f"{title}: y on X", first.names, dropped, pandas), estimates, keys)
+        vars(self).update(_fits=tuple(fits))
 
     def __getitem__(self, which: int | str) -> Fit:
         if not isinstance(which, str):
@@ -237,6 +223,16 @@ class ResponseFits(Fits):
     def __iter__(self) -> Iterator[Fit]:
         return iter(self._fits)
 
+    @np.errstate(all="ignore")
     def predict(self, new: Any, **reading: Any) -> Array:
         """A row for each row of `new`, and a column for each response."""
-        return np.array([fit.predict(new, **reading) for fit in self._fits]).T
+        design = self._fits[0]._record.design
+        source = for_new_rows(design, new, {}, read_options(reading, self.predict)).source
+        lines = [(fit._record, fit._predictor) for fit in self._fits]
+        if any(record.solution.dependence for record, _ in lines):  # each may have to warn
+            return np.array([prediction.on_source(*line, source) for line in lines]).T
+
+        def work(batch: Batch) -> Array:
+            return np.array([prediction.on_batch(*line, batch).values for line in lines]).T
+
+        return joined(list(source.map(work, design.width, copies=True)))

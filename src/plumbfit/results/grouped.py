@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +16,10 @@ from plumbfit.design.setup import for_new_rows
 from plumbfit.errors import DataError, count, listing, quoted, suggestion
 from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.results import prediction
+from plumbfit.results.fit_arrays import Estimates
 from plumbfit.results.fit import Fit
-from plumbfit.results.fits import Fits
+from plumbfit.results.fits import Fits, Heading, frozen
+from plumbfit.results.tables import row_table
 from plumbfit.sources.arrays import joined
 from plumbfit.sources.base import Batch, Categories, Want
 from plumbfit.sources.collecting import collect, crossed, numbered, rows_by_label, some_rows
@@ -39,20 +42,41 @@ def _predict(design: Design, found: Solutions, batch: Batch, numbers: Indices) -
     return values
 
 
-class GroupFits(Fits):
-    """One fit for each group.
+@dataclass(frozen=True, slots=True)
+class GroupModels:
+    design: Design
+    together: Solutions | None  # of all groups, where they were solved at once
+    alone: Mapping[Hashable, Fit]  # by label: those that went through `fit`
+    errors: Mapping[Hashable, str]
 
-    Attributes:
-        groups: The label of each, which is a tuple where there are several `by` columns.
-        errors: Why each group with the status "failed" did, by its label.
-    """
+
+class GroupFits(Fits):
+    """One fit for each group."""
 
     _noun = "group"
+    _groups: Sequence[Hashable]
+    _models: GroupModels
 
-    groups: list[Hashable]
-    errors: dict[Hashable, str]
-    _design: Design
-    _models: Solutions | Sequence[Fit | None]
+    def __init__(
+        self,
+        heading: Heading,
+        estimates: Estimates,
+        keys: Mapping[str, Any],
+        groups: Sequence[Hashable],
+        models: GroupModels,
+    ) -> None:
+        super().__init__(heading, estimates, keys)
+        vars(self).update(_groups=groups, _models=models)
+
+    @property
+    def groups(self) -> list[Hashable]:
+        """The label of each, which is a tuple where there are several `by` columns."""
+        return list(self._groups)
+
+    @property
+    def errors(self) -> dict[Hashable, str]:
+        """Why each group with the status "failed" did, by its label."""
+        return dict(self._models.errors)
 
     @cached_property
     def _levels(self) -> list[Levels]:
@@ -69,7 +93,7 @@ class GroupFits(Fits):
         column = crossed([batch.columns[name] for name in self.keys])
 
         def number_of(label: Any) -> int:
-            parts = zip(self._levels, label if len(self.keys) > 1 else [label], strict=True)
+            parts = zip(self._levels, label if len(self._keys) > 1 else [label], strict=True)
             return self._numbers.get(tuple(known.find(part) for known, part in parts), UNSEEN)
 
         numbers = numbered(column, number_of)
@@ -77,7 +101,7 @@ class GroupFits(Fits):
             label = column.labels[column.codes[row]]
             raise DataError(
                 f"No group was fitted for {listing(self.keys)} = {quoted(label)}, which is in "
-                f"{batch.place(row)}. {suggestion(label, self.groups[:10_000])} Correct the row, "
+                f"{batch.place(row)}. {suggestion(label, self._groups[:10_000])} Correct the row, "
                 "leave it out, or fit again with that group."
             )
         return numbers
@@ -86,32 +110,60 @@ class GroupFits(Fits):
     def predict(self, new: Any, **reading: Any) -> Array:
         """Each row by its own group's fit. NaN where an input or that fit's answer is missing."""
         options, models = read_options(reading, self.predict), self._models
-        rows = for_new_rows(self._design, new, {}, options, dict.fromkeys(self.keys, Want.LABELS))
+        design = models.design
+        rows = for_new_rows(design, new, {}, options, dict.fromkeys(self.keys, Want.LABELS))
 
         def work(batch: Batch) -> Array:
             numbers = self._numbers_in(batch)
-            if not isinstance(models, Sequence):
-                return _predict(self._design, models, batch, numbers)
-            values = np.full(len(numbers), np.nan)
-            fits: Any = Categories(numbers, models)
-            for fit, own in rows_by_label(fits):
-                if isinstance(fit, Fit):
+            if models.together is None:
+                values = np.full(len(numbers), np.nan)
+            else:
+                values = _predict(design, models.together, batch, numbers)
+            for label, own in (
+                rows_by_label(Categories(numbers, self._groups)) if models.alone else ()
+            ):
+                if fit := models.alone.get(label):
                     some = some_rows(batch, own).whole()
                     found = prediction.on_batch(fit._record, fit._predictor, some)
                     found.values[found.undetermined] = np.nan
                     values[own] = found.values
             return values
 
-        return joined(list(rows.source.map(work, self._design.width, copies=True)))
+        return joined(list(rows.source.map(work, design.width, copies=True)))
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """What tells the input rows apart."""
+
+    keys: Mapping[str, Any]
+    on: str | None
+    times: Any
+    index: Any  # the caller's, if pandas came in
 
 
 class WindowFits(Fits):
     """One fit for each input row, on the window that ends there."""
 
     _noun = "window"
-
     _design: Design
     _models: Solutions
+    _rows: Rows
+
+    def __init__(self, heading: Heading, rows: Rows, design: Design, found: Solutions) -> None:
+        super().__init__(heading, Estimates.of_solutions(found), rows.keys)
+        vars(self).update(_design=design, _models=found, _rows=rows)
+
+    @property
+    def times(self) -> tuple[str, Any] | None:
+        on, values = self._rows.on, self._rows.times
+        return None if on is None else (on, frozen(values))
+
+    def table(self) -> Any:
+        """A row for each input row, under the caller's index if pandas came in."""
+        keys, results = self._columns()
+        own = {name: values.copy() for name, values in (keys | results).items()}
+        return row_table(own, self._rows.index)
 
     @np.errstate(all="ignore")
     def predict(self, new: Any, **reading: Any) -> Array:

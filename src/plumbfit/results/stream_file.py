@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.design.problem import Survey
 from plumbfit.design.screening import Dropped
+from plumbfit.design.spelling import piece_variables
 from plumbfit.kernels.doubled import Array, Doubled
 from plumbfit.kernels.moments import Moments
 from plumbfit.results import documents, saved_design
@@ -19,6 +21,7 @@ from plumbfit.results.codec import Malformed, decode, encode
 from plumbfit.results.saved_design import Functions, SavedFormula
 
 KIND = documents.Kind("plumbfit-stream", 1, "stream", "Stream.save")
+_SLACK = 1e-6
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,34 +114,68 @@ def save(formula: str, options: Options, tally: Tally, path: str | os.PathLike[s
     )
 
 
-def load(path: str | os.PathLike[str], functions: Functions) -> tuple[str, dict[str, Any], Tally]:
+@contextlib.contextmanager
+def reading(
+    path: str | os.PathLike[str], functions: Functions
+) -> Iterator[tuple[str, dict[str, Any], Tally]]:
+    """The formula, the options and the sums. If the caller refuses them, the file is damaged."""
     with documents.reading(KIND, path) as (content, _):
         saved = decode(_Saved, content, "the stream")
+        counts = saved.dropped.missing, saved.dropped.zero_weight, *saved.dropped.by_column.values()
+        if min(counts) < 0:
+            raise Malformed("dropped")
         tally = Tally(survey=Survey(saved.dropped))
         if saved.sums is not None:
             design = saved_design.open_design(saved.sums.design, functions, "Stream.load")
+            if not (_agree(saved, saved.sums, design) and _are_sums(saved.sums, design)):
+                raise Malformed("sums")
             tally = _tally(design, saved.sums, saved.dropped, saved.pandas)
-    return saved.formula, asdict(saved.options), tally
+        yield saved.formula, asdict(saved.options), tally
 
 
-def _tally(design: FormulaDesign, sums: _Sums, dropped: Dropped, pandas: bool) -> Tally:
-    """The kernels trust the sizes of their arrays, so these must agree with the design."""
-    width = len(sums.columns) + 2 if design.is_open else design.width
-    parts = sums.products.hi, sums.products.lo
-    is_whole = (
-        all(part.shape == (width, width) and np.isfinite(part).all() for part in parts)
-        and all(a.shape == (width,) for a in (sums.shift, sums.minimum, sums.maximum))
-        and all(sums.columns)
+def _agree(saved: _Saved, sums: _Sums, design: FormulaDesign) -> bool:
+    """Whether the sums are those of the file's formula and options."""
+    variables, options = piece_variables(design), saved.options
+    return (
+        "".join(sums.design.formula.split()) == "".join(saved.formula.split())
+        and design.intercept == (design.formula.intercept and options.intercept is not False)
+        and (sums.counted is None) == (options.frequency is None)
         and list(sums.levels) == list(sums.ranks) == design.factors
         and all(0 < len(sums.levels[name]) == len(ranks) for name, ranks in sums.ranks.items())
         and list(sums.ranges) == design.columns_inside_terms
         and all(len(ends) == 2 for ends in sums.ranges.values())
-        and (sums.counted is None or sums.counted.shape == (2,))
-        and 0 < sums.n_rows < 2**63
-        and sums.products.hi[0, 0] > 0
+        and bool(sums.columns) == design.is_open
+        and len(set(map(tuple, sums.columns))) == len(sums.columns)
+        and all(
+            column and type(column[0]) is int and 0 <= column[0] < len(variables)
+            for column in sums.columns
+        )
+        and all(len(choices) == len(variables[piece]) for piece, *choices in sums.columns)
     )
-    if not is_whole:
-        raise Malformed("sums")
+
+
+@np.errstate(all="ignore")
+def _are_sums(sums: _Sums, design: FormulaDesign) -> bool:
+    """The kernels trust the sizes of their arrays, and the solver that rows could give these."""
+    width = len(sums.columns) + 2 if design.is_open else design.width
+    high, low, counted = sums.products.hi, sums.products.lo, sums.counted
+    is_whole = (
+        all(part.shape == (width, width) and np.isfinite(part).all() for part in (high, low))
+        and all(a.shape == (width,) for a in (sums.shift, sums.minimum, sums.maximum))
+        and (counted is None or (counted.shape == (2,) and 1 <= counted[0] < 2**63))
+        and 0 < sums.n_rows < 2**63
+    )
+    if not is_whole or sums.shift[0] or not (np.abs(sums.shift) < 1e101).all():
+        return False
+    # Products of real columns have no negative eigenvalue, beyond the rounding of the raw values.
+    raw = np.sqrt(np.abs(high.diagonal()) + sums.shift**2 * abs(high[0, 0])) + 1e-150
+    scaled, scaled_low = (np.tril(part) / raw / raw[:, None] for part in (high, low))
+    is_bounded = (np.abs(scaled) < 2).all() and (np.abs(scaled_low) < _SLACK).all()
+    return bool(is_bounded and high[0, 0] > 0 and np.linalg.eigvalsh(scaled)[0] > -_SLACK)
+
+
+def _tally(design: FormulaDesign, sums: _Sums, dropped: Dropped, pandas: bool) -> Tally:
+    parts = sums.products.hi, sums.products.lo
     labels = tuple((number, tuple(choices)) for number, *choices in sums.columns)
     products = Doubled(*(np.tril(part) + np.tril(part, -1).T for part in parts))
     found = Moments(

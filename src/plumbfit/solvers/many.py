@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,13 @@ from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.kernels.threads import ordered_map
 from plumbfit.solvers.factor import RANK_TOLERANCE
 from plumbfit.solvers.units import units_for
-from plumbfit.sources.base import Batch
-from plumbfit.sources.collecting import crossed, in_memory, numbered
+from plumbfit.sources.base import Batch, Categories, MemorySource
+from plumbfit.sources.collecting import Groups, groups_in, in_memory, numbered
 
+WIDEST = 202  # positions; a task's scratch space has 2,000 bytes for each pair of them
+_MOST_PACKED = 2**25  # cells of rows that are laid out at once, where there is a choice
 _TASK_ROWS = 2**15
+_LEAST = 1e-310  # a smaller float64 has under 13 digits
 _TASK_CELLS = 2**17  # of the states that one task holds
 
 
@@ -31,23 +34,23 @@ class Solutions:
     """One column of `table` for each fit, as `small_fits` lays them out."""
 
     table: Array
-    spare: Array  # for predictions from fits without full rank
+    spare: Array  # for predictions from fits that are ill conditioned, or without full rank
     first: int  # the first position in the model
     n_fits: int
     units: Array | None  # that the columns were multiplied by; see `Block.in_units`
+    slots: Indices | None = None  # of each fit in `spare`, if the fits have been reordered
 
     @staticmethod
     def empty(design: Design, nobs: Array | Indices, units: Array | None) -> Solutions:
         size, n_terms = _whole_tiles(len(nobs)), design.width - 1
         table = np.empty((COEF + 2 * n_terms, size))
         table[NOBS, : len(nobs)], table[NOBS, len(nobs) :] = nobs, 0.0
-        spare = np.zeros((size, 2, n_terms))
+        spare = np.zeros((size, small_fits.N_SPARE, n_terms))
         return Solutions(table, spare, int(not design.intercept), len(nobs), units)
 
     def take(self, order: Indices) -> Solutions:
-        is_open = ((self.rank < self.n_coef) & (self.nobs >= self.n_coef)).any()
-        spare = self.spare[order] if is_open else self.spare
-        return Solutions(self.table.take(order, axis=1), spare, self.first, len(order), self.units)
+        """Once only. `spare` stays as it is, since untouched zeros take no memory."""
+        return replace(self, table=self.table.take(order, axis=1), n_fits=len(order), slots=order)
 
     def leave_out(self, fits: Any) -> None:
         self.table[SIGMA:, fits], self.table[RANK, fits] = np.nan, -1
@@ -62,7 +65,7 @@ class Solutions:
 
     @property
     def rank(self) -> Array:
-        """NaN where the values were too large to square, and -1 for a fit that was left out."""
+        """NaN where the values were too large or small to square; -1 for a fit left out."""
         return self.table[RANK, : self.n_fits]
 
     @property
@@ -76,11 +79,23 @@ class Solutions:
 
     def by_coefficient(self, part: int) -> Array:
         """Part 0 is the coefficients, and part 1 their standard errors."""
-        start = COEF + part * self.spare.shape[2] + self.first
-        values = self.table[start : start + self.n_coef, : self.n_fits].T
+        values = self._scaled(part)
         if self.units is None:
             return values
-        return values * (np.append(1.0, self.units[1:-1]) / self.units[-1])[self.first :]
+        exponents = np.frexp(np.append(1.0, self.units[1:]))[1]
+        return np.ldexp(values, (exponents[:-1] - exponents[-1])[self.first :])
+
+    def _scaled(self, part: int) -> Array:
+        start = COEF + part * self.spare.shape[2] + self.first
+        return self.table[start : start + self.n_coef, : self.n_fits].T
+
+    def check_range(self) -> Solutions:
+        """Give up the fits whose results float64 cannot hold in the user's units."""
+        for part in () if self.units is None else (0, 1):
+            sizes = np.abs(self.by_coefficient(part))
+            is_lost = ((sizes < _LEAST) & (self._scaled(part) != 0)) | (sizes == np.inf)
+            self.table[RANK:, np.flatnonzero(is_lost.any(axis=1))] = np.nan
+        return self
 
     def predict(self, block: Block, numbers: Indices) -> Array:
         """Each row of a block without a response, by the fit with its number."""
@@ -90,8 +105,9 @@ class Solutions:
         has_lows = bool(block.lows) or any(coded.low is not None for coded in block.coded)
         lows = np.zeros((block.n_rows * has_lows, block.width))
         numbers = np.where(launch.pack(block, np.arange(block.n_rows), rows, lows), -1, numbers)
-        results = self.table, self.spare
-        small_fits.predict(rows, lows, numbers.astype(np.intp), results, self.n_coef, values)
+        numbers = numbers.astype(np.intp)
+        results = self.table, self.spare, numbers if self.slots is None else self.slots[numbers]
+        small_fits.predict(rows, lows, numbers, results, self.n_coef, values)
         return values if self.units is None else values / self.units[-1]
 
 
@@ -146,7 +162,35 @@ def _by_group(problem: Problem, codes: Indices, n_groups: int) -> tuple[Packed, 
     return packed, packed.among_usable(bounds)
 
 
-def solve_groups(problem: Problem, codes: Indices, n_groups: int) -> tuple[Solutions, Dropped]:
+def solve_groups(problem: Problem, by: Sequence[str]) -> tuple[Groups, Solutions, Dropped]:
+    """The groups come in order."""
+    source, width = problem.source, problem.design.width
+    if isinstance(source, MemorySource):
+        groups, codes = groups_in([source.columns[name][:] for name in by])
+        # Rows side by side take more room than the groups' sums if the groups are long.
+        if source.n_rows * width <= max(_MOST_PACKED, 2 * len(groups.labels) * width**2):
+            return _in_order(groups, *_solve_packed(problem, codes, len(groups.labels)))
+    totals = _GroupSums(problem, by)
+    for batch in source.batches():
+        for part in _parts(batch, width):
+            totals.add(part)
+    return _in_order(totals.groups(), totals.solve(), totals.dropped)
+
+
+def _parts(batch: Batch, width: int) -> Iterator[Batch]:
+    """A factor's columns are written out, so a wide batch is taken a part at a time."""
+    is_small = len(batch.rows) * width <= _MOST_PACKED // 4
+    return iter([batch]) if is_small else in_memory(batch).batches(width)
+
+
+def _in_order(
+    groups: Groups, found: Solutions, dropped: Dropped
+) -> tuple[Groups, Solutions, Dropped]:
+    groups, order = groups.in_order()
+    return groups, (found if order is None else found.take(np.array(order))).check_range(), dropped
+
+
+def _solve_packed(problem: Problem, codes: Indices, n_groups: int) -> tuple[Solutions, Dropped]:
     """For rows in memory. Each group is solved as soon as it is summed."""
     (problem, units), design = _in_safe_units(problem), problem.design
     packed, bounds = _by_group(problem, codes, n_groups)
@@ -162,33 +206,44 @@ def solve_groups(problem: Problem, codes: Indices, n_groups: int) -> tuple[Solut
     return found, packed.dropped
 
 
-class GroupSums:
+class _GroupSums:
     """For rows that come in batches. It keeps one state for each group, and no rows."""
 
     def __init__(self, problem: Problem, by: Sequence[str]) -> None:
         self._problem, self._by = problem, by
         self._states, self._nobs = _Room(problem.design).states(0), np.zeros(0)
         self._units: Array | None = None
-        self.numbers: dict[Hashable, int] = {}
-        self.dropped, self.unlabelled = NOTHING, 0
+        self._numbers: dict[Hashable, int] = {}
+        self._orders: list[Sequence[Hashable] | None] = []
+        self.dropped, self._unlabelled = NOTHING, 0
 
-    def add_all(self, batches: Iterable[Batch]) -> Solutions:
-        for batch in batches:
-            self._add(batch)
-        found = Solutions.empty(self._problem.design, self._nobs[: len(self.numbers)], self._units)
-        _Room(self._problem.design).solve(self._states[: found.table.shape[1]], found, 0)
+    def groups(self) -> Groups:
+        return Groups(list(self._numbers), self._orders, self._unlabelled)
+
+    def solve(self) -> Solutions:
+        design = self._problem.design
+        found = Solutions.empty(design, self._nobs[: len(self._numbers)], self._units)
+        _Room(design).solve(self._states[: found.table.shape[1]], found, 0)
         return found
 
-    def _add(self, batch: Batch) -> None:
-        problem, known = self._problem.on(in_memory(batch)), self.numbers
+    def _number(self, batch: Batch) -> Indices:
+        """Each row's group, with new groups numbered after the old ones."""
+        groups, codes = groups_in([batch.columns[name] for name in self._by])
+        column, known = Categories(codes, groups.labels), self._numbers
+        for k in column.in_use().tolist():
+            known.setdefault(column.labels[k], len(known))
+        pairs = zip(self._orders or groups.orders, groups.orders, strict=True)
+        self._orders = [old if old == new else None for old, new in pairs]
+        self._unlabelled += groups.unlabelled
+        return numbered(column, lambda label: known.get(label, -1))
+
+    def add(self, batch: Batch) -> None:
+        problem, known = self._problem.on(in_memory(batch)), self._numbers
         if not self._nobs.any():
             self._units = _in_safe_units(problem)[1]
         if self._units is not None:
             problem = problem.in_units(self._units)
-        column = crossed([batch.columns[name] for name in self._by])
-        for k in column.in_use().tolist():
-            known.setdefault(column.labels[k], len(known))
-        codes = numbered(column, lambda label: known.get(label, -1))
+        codes = self._number(batch)
         if len(known) > len(self._states):
             states = _Room(problem.design).states(len(known) + len(self._states) // 2)
             states[: len(self._states)] = self._states
@@ -197,7 +252,6 @@ class GroupSums:
         packed, bounds = _by_group(problem, codes, len(known))
         self._nobs[: len(known)] += packed.nobs(bounds[:-1], bounds[1:])
         self.dropped = self.dropped.merge(packed.dropped)
-        self.unlabelled += int(np.count_nonzero(codes < 0))
 
         def work(groups: range) -> None:
             numbers = np.arange(groups.start, groups.stop)
@@ -214,7 +268,8 @@ def solve_windows(
     packed = pack(problem, places)
     starts, stops = packed.among_usable(starts), packed.among_usable(stops)
     found = Solutions.empty(design, packed.nobs(starts, stops), units)
-    longest = int(found.table[NOBS].max(initial=0) if packed.counts is None else len(places))
+    lengths = found.table[NOBS] if packed.counts is None else stops - starts
+    longest = int(lengths.max(initial=0))
 
     def work(fits: range) -> None:
         room, some = _Room(design), slice(fits.start, fits.stop)
@@ -228,4 +283,4 @@ def solve_windows(
     # Each task sums its first window afresh, so it must be at least as long as one.
     step = _whole_tiles(max(_TASK_ROWS, longest))
     _run(work, [range(k, k + step) for k in range(0, len(starts), step)])
-    return found, packed.dropped
+    return found.check_range(), packed.dropped

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from plumbfit.kernels.doubled import Indices
 from plumbfit.sources.base import Batch, Categories, MemorySource, Source
 from plumbfit.sources.columns import factorise
+from plumbfit.sources.text import canonical
 
 
 def in_memory(batch: Batch) -> MemorySource:
@@ -20,11 +22,17 @@ def in_memory(batch: Batch) -> MemorySource:
 
 def collect(source: Source) -> MemorySource:
     """For work that needs all rows at once."""
-    if isinstance(source, MemorySource):
-        return source
-    batches = list(source.batches())
+    return source if isinstance(source, MemorySource) else stacked(list(source.batches()))
+
+
+def _finder(batch: Batch) -> Callable[[int], str]:
+    """Names the batch's rows without keeping its columns alive."""
+    return Batch({}, batch.rows, batch.locate).place
+
+
+def stacked(batches: Sequence[Batch]) -> MemorySource:
     starts = [0, *accumulate(len(batch.rows) for batch in batches)]
-    finders = [Batch({}, batch.rows, batch.locate).place for batch in batches]
+    finders = list(map(_finder, batches))
 
     def locate(row: int) -> str:
         number = bisect.bisect_right(starts, row) - 1
@@ -36,7 +44,8 @@ def collect(source: Source) -> MemorySource:
 
 def some_rows(batch: Batch, rows: Indices) -> MemorySource:
     columns = {key: column[rows] for key, column in batch.columns.items()}
-    return MemorySource(columns, len(rows), lambda row: batch.place(int(rows[row])))
+    place = _finder(batch)
+    return MemorySource(columns, len(rows), lambda row: place(int(rows[row])))
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -44,7 +53,8 @@ def _joined(parts: list[Any]) -> Any:
         return np.concatenate(parts)
     known: dict[Hashable, int] = {}
     codes = [numbered(part, lambda label: known.setdefault(label, len(known))) for part in parts]
-    return Categories(np.concatenate(codes), list(known), all(part.ordered for part in parts))
+    is_ordered = all(part.ordered and part.labels == parts[0].labels for part in parts)
+    return Categories(np.concatenate(codes), list(known), is_ordered)
 
 
 def numbered(column: Categories, number_of: Callable[[Any], int]) -> Indices:
@@ -103,3 +113,44 @@ def crossed(columns: Sequence[Any]) -> Categories:
         labels = [(*earlier[pair // size], other.labels[pair % size]) for pair in numbers]
         found = Categories(codes, labels)
     return found
+
+
+@dataclass(slots=True)
+class Groups:
+    """The groups that some columns make. With several columns, a label is a tuple."""
+
+    labels: Sequence[Any]
+    orders: list[Sequence[Hashable] | None]  # of each column's labels, where the user gave one
+    unlabelled: int  # rows in no group
+
+    def in_order(self) -> tuple[Groups, list[int] | None]:
+        """With the old numbers from first to last, or None if nothing has moved."""
+        keys = self.labels
+        if keys is self.orders[0]:
+            return self, None
+        if len(self.orders) == 1:
+            keys = _ranks(keys, self.orders[0])
+        elif keys:
+            columns = zip(*keys, strict=True)
+            keys = list(zip(*map(_ranks, columns, self.orders), strict=True))
+        order = sorted_order(keys, False)
+        moved = self if order is None else replace(self, labels=[self.labels[k] for k in order])
+        return moved, order
+
+
+def _ranks(labels: Sequence[Any], order: Sequence[Hashable] | None) -> Sequence[Any]:
+    """What the labels sort by: the user's order, else the numbers that all of them spell."""
+    if order is not None:
+        return list(map({label: k for k, label in enumerate(order)}.get, labels))
+    if not labels or not isinstance(labels[0], str) or isinstance(canonical(labels[0]), str):
+        return labels
+    numbers = list(map(canonical, labels))
+    return labels if str in map(type, numbers) else numbers
+
+
+def groups_in(columns: Sequence[Any]) -> tuple[Groups, Indices]:
+    """With the number of each row's group, which is negative for a gap."""
+    columns = list(map(as_labels, columns))
+    found = crossed(columns)
+    orders = [column.labels if column.ordered else None for column in columns]
+    return Groups(found.labels, orders, int(np.count_nonzero(found.codes < 0))), found.codes

@@ -30,9 +30,14 @@ TILE = 32  # problems; a few vectors, so that their steps overlap
 # Rows of the results. The coefficients follow by position, and then their standard errors.
 NOBS, RANK, SIGMA, R2, ANCHOR, COEF = range(6)
 # Rows of `facts`, each with an entry for every column.
-N_FACTS = 9
+N_FACTS = 10
 _RAW, _LENGTH, _NOISE, _INVERSE, _INVERSE_LOW, _CONSTANT, _CONSTANT_LOW, _UNIT, _PIVOT = range(9)
+_CANCELS = 9  # positive if the terms are far larger than their sum
+# Rows of a problem's `spare`, which predictions need. For most problems it stays zero.
+N_SPARE = 3
+_SOLUTION, _PROBE, _LOWS = range(N_SPARE)
 _LARGEST = 1e140  # length of a column; beyond it, products overflow
+_LEAST = 1e-100  # below it, the low-order parts of products vanish
 
 
 @helper
@@ -103,7 +108,7 @@ def _judge(tile: Any, inverse: Any, facts: Any, j: int, first: int, tolerance: f
 
 @helper
 def _measure(tile: Any, facts: Any) -> None:
-    """Each column's length, as it is and before its shift."""
+    """Each column's length, as it is and before its shift. The latter is infinite if unsafe."""
     width = facts.shape[1]
     side = len(tile) // (2 * width + 1)
     for j in range(width):
@@ -112,7 +117,13 @@ def _measure(tile: Any, facts: Any) -> None:
             shift, total, square = load(tile, j, i), load(tile, own, i), load(tile, own + j, i)
             more = shift * (total + total + shift * load(tile, side, i))
             store(facts[_LENGTH], j, i, sqrt(square))
-            store(facts[_RAW], j, i, sqrt(square + greater(more, splat(0.0))))
+            raw = sqrt(square + greater(more, splat(0.0)))
+            # A column whose squares have vanished differs from zeros in its other products.
+            trace = _size(shift)
+            for k in range(width):
+                trace = trace + _size(load(tile, (2 * max(j, k) + 1) * side + min(j, k), i))
+            if_short = where_positive(trace, splat(np.inf), raw)
+            store(facts[_RAW], j, i, where_positive(splat(_LEAST) - raw, if_short, raw))
 
 
 @helper
@@ -136,6 +147,7 @@ def _conclude(tile: Any, lower: Any, inverse: Any, facts: Any, out: Any, at: int
         store(out, COEF, at + i, zero - load(facts[_CONSTANT], last, i))
         # What keeps predictions near the shift exact, although the coefficients are rounded.
         store(out, ANCHOR, at + i, anchor - load(facts[_CONSTANT_LOW], last, i))
+        store(facts[_CANCELS], 0, i, size - raw - splat(256.0) * load(facts[_LENGTH], last, i))
 
         # As for a single fit, residuals that the rounding of the data can explain are 0.
         rounding = splat(2 * EPS) * lesser(terms, splat(512.0) * size)
@@ -169,7 +181,7 @@ def _leave_open(
     width = facts.shape[1]
     last = width - 1
     for k in range(last):
-        spare[0, k] = out[COEF + k, at]
+        spare[_SOLUTION, k] = out[COEF + k, at]
     for j in range(first, last):
         if facts[_INVERSE, j, i] != 0:
             continue
@@ -179,9 +191,17 @@ def _leave_open(
         allowed = (1e-8 * usual + 16 * noise) / facts[_LENGTH, 0, i] + 1e-100
         for k in range(first, j + 1):
             v = inverse[2 * j * width + k, i] if k else facts[_CONSTANT, j, i]
-            spare[1, k] += v / (allowed * math.sqrt(j + 2))
+            spare[_PROBE, k] += v / (allowed * math.sqrt(j + 2))
             if k == j or abs(v) > noise * facts[_UNIT, k, i]:
                 out[COEF + k, at] = out[COEF + last + k, at] = np.nan
+
+
+@helper
+def _keep_lows(tile: Any, inverse: Any, i: int, width: int, spare: Any) -> None:
+    """What rounding took from the slopes, as a combination that is 0 at the shift."""
+    for k in range(1, width - 1):
+        spare[_LOWS, k] = -inverse[(2 * width - 1) * width + k, i]
+        spare[_LOWS, 0] -= spare[_LOWS, k] * tile[k, i]
 
 
 @helper
@@ -201,7 +221,10 @@ def _solve_tile(states: Any, start: int, scratch: Any, rule: Any, results: Any, 
         if not out[NOBS, at + i] >= full or math.isnan(out[RANK, at + i]):
             for k in range(SIGMA, len(out)):
                 out[k, at + i] = np.nan
-        elif out[RANK, at + i] < full:
+            continue
+        if facts[_CANCELS, 0, i] > 0:
+            _keep_lows(tile, inverse, i, width, spare[at + i])
+        if out[RANK, at + i] < full:
             _leave_open(inverse, facts, i, first, out, at + i, spare[at + i])
 
 
@@ -229,17 +252,18 @@ def solve_windows(
 @kernel
 def predict(rows: Any, lows: Any, numbers: Any, results: Any, full: int, values: Any) -> None:
     """Each packed row's prediction by the fit with its number, or NaN if that is negative."""
-    out, spare = results
+    out, spares, slots = results
     for i in range(len(numbers)):
         k = numbers[i]
         if k < 0:
             values[i] = np.nan
             continue
-        is_open = out[RANK, k] < full
+        is_open, spare = out[RANK, k] < full, spares[slots[i]]
         total, low, probe = out[ANCHOR, k], 0.0, 0.0
-        for j in range(spare.shape[2]):
-            coef = spare[k, 0, j] if is_open else out[COEF + j, k]
+        for j in range(spare.shape[1]):
+            coef = spare[_SOLUTION, j] if is_open else out[COEF + j, k]
             x, x_low = rows[i, j], lows[i, j] if len(lows) else 0.0
             total, low = exact.add_product(total, low, coef, 0.0, x, x_low)
-            probe += spare[k, 1, j] * x if is_open else 0.0
+            low += spare[_LOWS, j] * x
+            probe += spare[_PROBE, j] * x if is_open else 0.0
         values[i] = total + low if abs(probe) <= 1 else np.nan
