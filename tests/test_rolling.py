@@ -137,6 +137,7 @@ def test_days_and_months_follow_the_clocks_of_the_zone(zone, window, back):
     frames = [data, dict(data)]
     if zone != "+05:30":  # polars has no such zone
         frames += [pa.table(data), pl.from_pandas(data), pl.from_pandas(data).lazy()]
+        frames += [pa.table(data).to_pandas(types_mapper=pd.ArrowDtype)]
     for frame in frames:
         assert_array_equal(fit_rolling("y ~ x", frame, window, on="t").nobs, counts)
 

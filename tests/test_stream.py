@@ -9,6 +9,7 @@ from pathlib import Path
 import exact
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from parted import assert_same_fit, in_chunks
@@ -65,10 +66,11 @@ def saved(tmp_path):
 
 @pytest.mark.parametrize("size", [1, 5, 20])
 @pytest.mark.parametrize("case", CASES)
-def test_batches_give_the_answer_in_memory(case, size):
+def test_batches_give_the_answer_in_memory(case, size, tmp_path):
     formula, columns, options = CASES[case]
     data = DATA.assign(**columns)
-    found = streamed(formula, *in_chunks(data, size), data[:0], **options).fit()
+    streamed(formula, *in_chunks(data, size), data[:0], **options).save(tmp_path / "s.json")
+    found = Stream.load(tmp_path / "s.json").fit()
     whole = plumbfit.fit(formula, data, **options)
     for name in ("names", "nobs", "rank", "dropped"):
         assert getattr(found, name) == getattr(whole, name)
@@ -102,6 +104,12 @@ def test_a_level_may_be_spelled_as_a_number_or_as_text(kinds, saved, tmp_path):
     for fit in (stream.fit(), Stream.load(tmp_path / "stream.json").fit()):
         assert_same_fit(fit, plumbfit.fit(formula, data))
         assert_allclose(fit.predict(data), plumbfit.fit(formula, data).predict(data))
+
+
+def test_an_enum_keeps_its_order_in_batches_that_lack_levels():
+    data = pl.from_pandas(DATA).cast({"g": pl.Enum(list("cab"))})
+    for batches in (data.iter_slices(2), (part.lazy() for part in data.iter_slices(2))):
+        assert_same_fit(streamed("y ~ i + g", *batches).fit(), plumbfit.fit("y ~ i + g", data))
 
 
 def test_streams_merge_in_any_order(saved):

@@ -14,7 +14,7 @@ from plumbfit.api.running import run
 from plumbfit.design import formula as formulas
 from plumbfit.design import setup
 from plumbfit.design.checking import checked_calls
-from plumbfit.design.formula_design import FormulaDesign
+from plumbfit.design.formula_design import FormulaDesign, Seen, wanted_columns
 from plumbfit.design.levels import Levels
 from plumbfit.design.problem import Problem, Survey
 from plumbfit.design.summed import Streamed
@@ -27,6 +27,8 @@ from plumbfit.results.stream_file import Tally
 from plumbfit.solvers.solution import Extent
 from plumbfit.solvers.units import refuse_extremes
 from plumbfit.sources.base import Role
+from plumbfit.sources.columns import read_column
+from plumbfit.sources.frames import FrameTable, is_frame, is_lazy
 from plumbfit.sources.options import read_options
 
 _SECOND_PASS = "needs a second pass over the rows, which a stream does not keep"
@@ -76,6 +78,7 @@ class Stream:
         if found.n_rows:
             for name, levels in survey.seen.items():
                 Levels(name, list(levels))  # refuses now what would spoil every later fit
+            survey.seen = _ranked(survey.seen, rows.design, batch)
             added = Tally(rows.design, found, survey, rows.index is not None)
         else:  # columns that hold nothing do not show what kind they are
             added = Tally(survey=Survey(survey.dropped))
@@ -122,6 +125,20 @@ class Stream:
             stream = Stream(formula, functions=functions, **options)
         stream._tally = tally
         return stream
+
+
+def _ranked(seen: Seen, design: FormulaDesign, batch: Any) -> Seen:
+    """A categorical's levels by their places among all it has, since a batch may use only some."""
+    ordered = [name for name, ranks in seen.items() if None not in ranks.values()]
+    if not ordered or not is_frame(batch):
+        return seen
+    table, found = FrameTable(batch.clear().collect() if is_lazy(batch) else batch), dict(seen)
+    for name in ordered:
+        column = next(iter(wanted_columns([design.formula.variables[name]])))
+        labels = read_column(table.column(table.find(column)), column, as_labels=True).labels
+        places = {label: k for k, label in enumerate(labels)}
+        found[name] = {level: places.get(level) for level in seen[name]}
+    return found
 
 
 def _plain(options: dict[str, Any]) -> dict[str, Any]:

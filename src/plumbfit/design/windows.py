@@ -108,6 +108,7 @@ def time_zone(data: Any, name: str) -> str | datetime.timedelta | None:
         kind = getattr(data[name], "dtype", getattr(data[name], "type", None))
     else:
         kind = dict(getattr(data, "dtypes", {})).get(name)
+    kind = getattr(kind, "pyarrow_dtype", kind)
     zone = getattr(kind, "time_zone", None) or getattr(kind, "tz", None)
     if isinstance(zone, str) and re.fullmatch(r"[+-][0-9]{2}:[0-9]{2}", zone):
         zone = datetime.datetime.strptime(zone, "%z").tzinfo

@@ -162,8 +162,8 @@ class WindowFits(Fits):
     def table(self) -> Any:
         """A row for each input row, under the caller's index if pandas came in."""
         keys, results = self._columns()
-        own = {name: values.copy() for name, values in (keys | results).items()}
-        return row_table(own, self._rows.index)
+        table = row_table(keys | results, self._rows.index)
+        return table if self._rows.index is None else table.copy()  # pandas may write to it
 
     @np.errstate(all="ignore")
     def predict(self, new: Any, **reading: Any) -> Array:
