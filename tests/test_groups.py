@@ -112,6 +112,14 @@ def test_a_group_in_units_of_its_own(formula, column, size):
     assert_as_alone(fit_groups(formula, data, "g", weights="w"), formula, data, weights="w")
 
 
+@pytest.mark.parametrize("noise", [1e-7, 1e-8, 1e-10, 1e-13])
+def test_a_near_perfect_group_keeps_the_digits_of_its_errors(noise):
+    data = rows().assign(y=lambda d: np.where(d.g == 1, 2 * d.x + noise * d.z, d.y))
+    fits, own = fit_groups("y ~ x", data, "g"), data[data.g == 1]
+    assert exact.agreement(fits.stderr[1], exact.solve(own.x, own.y).stderr) >= 12
+    assert_allclose(fits.predict(own), own.y, atol=10 * noise)
+
+
 def test_a_coefficient_beyond_float64_fails_with_the_reason():
     fits = fit_groups("I(1e-200 * y) ~ I(1e200 * x)", rows(), "g")
     assert set(fits.status) == {"failed"} and "range of float64" in fits.errors[0]

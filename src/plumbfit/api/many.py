@@ -72,9 +72,11 @@ def _all_at_once(problem: Problem, plan: Plan, by: list[str]) -> _Fitted:
     estimates = Estimates.of_solutions(found)
     _require_rows(problem, estimates.nobs, dropped)
     models = GroupModels(problem.design, found, {}, {})
-    if len(wild := np.flatnonzero(estimates.status() == OUT_OF_RANGE)):  # need their own units
-        each = fit_each(problem, plan, by, [groups.labels[k] for k in wild.tolist()])
-        estimates = estimates.with_some(wild, each.estimates)
+    # These need units of their own, or a pass over residuals that cancelled in the sums.
+    is_close = (estimates.r2 == 1) & (estimates.sigma > 0)
+    if len(hard := np.flatnonzero(is_close | (estimates.status() == OUT_OF_RANGE))):
+        each = fit_each(problem, plan, by, [groups.labels[k] for k in hard.tolist()])
+        estimates = estimates.with_some(hard, each.estimates)
         models = GroupModels(problem.design, found, each.fits, each.errors)
     return groups, estimates, models, dropped
 
