@@ -16,8 +16,8 @@ from plumbfit.design.problem import WEIGHING, Problem
 from plumbfit.design.screening import complete_rows
 from plumbfit.errors import DataError, SolverError
 from plumbfit.kernels.doubled import Indices
-from plumbfit.results.fit_arrays import TOO_FEW, Estimates
 from plumbfit.results.fit import Fit
+from plumbfit.results.fit_arrays import TOO_FEW, Estimates
 from plumbfit.sources.base import Batch, Categories, MemorySource, Role, Source
 from plumbfit.sources.collecting import crossed, numbered, rows_by_label, some_rows, stacked
 

@@ -32,7 +32,8 @@ def penalty_request(
 def _amount(option: str, value: Any) -> float | None:
     if isinstance(value, str) and value == "cv":
         return None
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value <= 1e200:  # type: ignore[operator]
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or not 0 <= (value.item() if hasattr(value, "item") else value) <= 1e200:
         raise OptionError(
             f'{option} must be "cv" or a number from 0 to 1e200, not {quoted(value)}.'
         )

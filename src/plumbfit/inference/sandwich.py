@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -224,7 +225,11 @@ def _newey_west(
     """Bartlett's weights are those of the squares of all sums over lags + 1 adjacent rows."""
 
     def work(rows: Rows, r: Array) -> _Stretch:
-        return _Stretch.of(rows.columns * rows.weighted(slope(r)), lags)
+        scores = rows.weighted(slope(r))
+        if rows.block.sparse is None:
+            return _Stretch.of(rows.columns * scores, lags)
+        parts = (rows.take(some).columns * scores[some] for some in rows.block.strips())
+        return functools.reduce(_Stretch.merge, (_Stretch.of(part, lags) for part in parts))
 
     margin = _Stretch.of(np.zeros((passes.coordinates.rank, lags)), lags)
     return margin.merge(passes.reduce(line, work, _Stretch.merge)).merge(margin).meat / (lags + 1)

@@ -78,6 +78,11 @@ class Block:
             sparse=part(self.sparse),
         )
 
+    def strips(self) -> list[slice]:
+        """Runs of rows that are small even when dense."""
+        step = max(1, SMALL_CELLS // self.width)
+        return [slice(start, start + step) for start in range(0, max(self.n_rows, 1), step)]
+
     def without_response(self) -> Block:
         last = self.dense[-1]
         dense = [*self.dense[:-1], *([last[:, :-1]] if last.ndim == 2 else [])]

@@ -43,12 +43,6 @@ def columns_of(fit: Fit) -> list[str]:
     return list(effects.without_effects(fit._record.design).wants(response=False))
 
 
-def _has_intervals(fit: Fit) -> bool:
-    record = fit._record
-    is_special = record.penalty is not None or record.design.absorbed is not None
-    return not is_special and record.settings.solver != "iterative"
-
-
 @np.errstate(all="ignore")
 def typical(fit: Fit, sweep: Sweep) -> Typical:
     if sweep.problem.is_sparse:
@@ -83,7 +77,9 @@ class Effect:
         known = np.isfinite(fit._predictor(design.encode(self._rows(design, x), response=False)))
         batch = self._rows(design, x[known])
         predicted = prediction.on_batch(record, fit._predictor, batch)
-        columns = fit._intervals.on_batch(batch, level, None, False) if _has_intervals(fit) else {}
+        columns = (
+            fit._intervals.on_batch(batch, level, None, False) if not fit._record.is_special else {}
+        )
         columns["fit"] = predicted.values + self.held.absorbed
         columns["fit"][predicted.undetermined] = np.nan
         for key in COLUMNS:

@@ -17,8 +17,8 @@ from plumbfit.errors import count, listing, printable, quoted, suggestion
 from plumbfit.inference import distributions
 from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.results import prediction, summary
-from plumbfit.results.fit_arrays import STATUSES, TOO_FEW, Estimates
 from plumbfit.results.fit import Fit
+from plumbfit.results.fit_arrays import STATUSES, TOO_FEW, Estimates
 from plumbfit.results.tables import distinct, keyed_table
 from plumbfit.sources.arrays import joined
 from plumbfit.sources.base import Batch

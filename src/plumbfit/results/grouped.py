@@ -16,8 +16,8 @@ from plumbfit.design.setup import for_new_rows
 from plumbfit.errors import DataError, count, listing, quoted, suggestion
 from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.results import prediction
-from plumbfit.results.fit_arrays import Estimates
 from plumbfit.results.fit import Fit
+from plumbfit.results.fit_arrays import Estimates
 from plumbfit.results.fits import Fits, Heading, frozen
 from plumbfit.results.tables import row_table
 from plumbfit.sources.arrays import joined

@@ -67,6 +67,12 @@ class Record:
             return bool(absorbed.splits)
         return self.solution.dependence is not None
 
+    @property
+    def is_special(self) -> bool:
+        """After a penalty, absorbed effects or an iteration, no factor covers all coefficients."""
+        has_effects = self.design.absorbed is not None
+        return self.penalty is not None or has_effects or self.settings.solver == "iterative"
+
     def refuse_special(self, what: str) -> None:
         """For whatever needs the factor of all the coefficients."""
         if self.penalty is not None:

@@ -74,6 +74,8 @@ class Coordinates:
 
     def quadratic(self, block: Block) -> Array:
         """The squared length of each whitened row."""
+        if block.sparse is not None and not block.is_small and block.n_rows > 1:
+            return np.concatenate([self.quadratic(block.take(some)) for some in block.strips()])
         if self.whitens or block.is_small or block.sparse is not None:
             q = self.whiten(block)
             return np.einsum("ji,ji->i", q, q)

@@ -322,6 +322,8 @@ def _from_arrow(array: Any, what: str, as_labels: bool) -> Any:
     import polars as pl
     import pyarrow as pa
 
+    if pa.types.is_timestamp(array.type):  # polars does not know zones such as +05:30
+        array = array.cast(pa.timestamp(array.type.unit))
     if not pa.types.is_dictionary(array.type):
         return _from_polars(pl.from_arrow(array, rechunk=False), what, as_labels)
     if isinstance(array, pa.ChunkedArray):

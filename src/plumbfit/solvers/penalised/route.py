@@ -69,7 +69,8 @@ def _from_rows(problem: Problem, request: Request) -> tuple[Solution, Penalty]:
 def _from_moments(problem: Problem, request: Request) -> tuple[Solution, Penalty]:
     design, n_rows, path = problem.design, problem.source.n_rows, None
     recipe = Recipe(design.intercept, precision=Precision(2 * (n_rows is None)))
-    if n_rows and n_rows * design.width > SMALL_CELLS and (sample := problem.sample(400)):
+    is_large = (n_rows or 0) * design.width > SMALL_CELLS
+    if (is_large or request.is_validated) and (sample := problem.sample(400)):
         recipe.shift = rough_centre(sample, design.intercept)
     if request.is_validated:
         parts = problem.moments_by(recipe, functools.partial(validation.folds_of, problem, request))

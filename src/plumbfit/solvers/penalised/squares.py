@@ -39,6 +39,7 @@ class Squares(ABC):
     total_weight: float
     lengths: Array  # of the centred terms, and last of the response
     raw: Array  # the same before centring
+    centre: Array  # the means of the terms, and last of the response; 0 without an intercept
     free: Mask  # the terms that are not constant
 
     @abstractmethod
@@ -94,6 +95,7 @@ class FromMoments(Squares):
         products: Any = found.products if is_exact else found.products.hi
         self.total_weight = found.products.hi.item(0)
         self.means = products[0, 1:] / products[0, 0] * float(intercept)
+        self.centre = nearest(self.means) + found.shift[1:]
         self._products = products[1:, 1:] - products[1:, :1] * self.means[None, :]
         before, squares = found.products.hi.diagonal()[1:], nearest(self._products).diagonal()
         self.lengths, self.raw = np.sqrt(np.abs(squares)), raw_lengths(found)[1:]
@@ -153,6 +155,7 @@ class FromRows(Squares):
 
     def __init__(self, rows: Centred) -> None:
         self.rows, self.n_rows, self.total_weight = rows, int(rows.n_rows), rows.total_weight
+        self.centre = rows.shift[1:] + rows.means
         self.lengths, self.raw, self.free = rows.lengths, rows.raw, rows.free
         self.has_few_rows = not rows.is_sparse or len(rows.y) <= MOST_FACTORED
 

@@ -17,7 +17,6 @@ from plumbfit.solvers.centred import Centred
 from plumbfit.solvers.penalised import optimum
 from plumbfit.solvers.penalised.settings import MOST_FOLDS, Path, Request
 from plumbfit.solvers.penalised.squares import FromMoments, FromRows, Squares
-from plumbfit.solvers.solution import unshift
 from plumbfit.sources.base import Batch, Categories, Role
 from plumbfit.sources.collecting import as_labels
 
@@ -67,7 +66,7 @@ def check_counts(request: Request, n_rows: int, n_folds: int) -> None:
 
 def from_moments(parts: list[Moments], total: Moments, intercept: bool) -> Iterator[Fold]:
     for part in parts:
-        own = part.shifted_to(total.shift).products
+        own = part.products if part.shift is total.shift else part.shifted_to(total.shift).products
         rest = replace(total, products=total.products - own, n_rows=total.n_rows - part.n_rows)
         # What is left of a column that only this fold has is rounding.
         is_gone = rest.products.hi.diagonal() < 1e-24 * total.products.hi.diagonal()
@@ -141,8 +140,8 @@ def choose(whole: Squares, folds: Iterator[Fold], request: Request) -> tuple[flo
     search, best = np.unravel_index(np.argmin(errors), errors.shape)
     scatter = np.square(sums[:, search] / weights[:, None] - errors[search])
     stderr = np.sqrt(weights @ scatter / weights.sum()) / math.sqrt(len(weights) - 1)
-    lines = map(whole.line, solve(whole, *searches[search]))
-    coef = np.array([unshift(-line.coef.hi[:-1], None, line.shift) for line in lines])
+    slopes, means = solve(whole, *searches[search]), whole.centre
+    coef = np.column_stack([means[-1] - slopes @ means[:-1], slopes])
     ridges, lassos = searches[search]
     path = Path(parameter, values, errors[search], stderr, coef, len(weights))
     return float(ridges[best]), float(lassos[best]), path
