@@ -51,6 +51,14 @@ class WriteError(PlumbfitError, OSError):
     """A file could not be written. Whatever was there before is unchanged."""
 
 
+class NotEnoughMemoryError(PlumbfitError, MemoryError):
+    """The work would need more memory than this process can have."""
+
+
+class ForkError(PlumbfitError, RuntimeError):
+    """The work needs polars, which would hang in this forked process."""
+
+
 class MissingExtraError(PlumbfitError, ImportError):
     """An optional package is needed, and is not installed."""
 

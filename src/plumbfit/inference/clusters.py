@@ -11,9 +11,15 @@ from plumbfit.design.screening import sentence
 from plumbfit.errors import DataError
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import Array, Indices
+from plumbfit.kernels.memory import check_memory
 from plumbfit.solvers.working import Passes, Rows
 from plumbfit.sources.base import CLUSTERS, Categories, Role, describe
 from plumbfit.sources.columns import factorise
+
+
+def _check_room(n_clusters: int, n_columns: int) -> None:
+    way_out = 'Use fewer clusters or columns, or cov="HC3".'
+    check_memory(n_clusters * n_columns, "The scores of the clusters", way_out)
 
 
 class _Totals:
@@ -32,6 +38,7 @@ class _Totals:
         known = self._numbers = self._numbers or {label: i for i, label in enumerate(self.labels)}
         numbers = np.array([known.setdefault(label, len(known)) for label in other.labels], np.intp)
         if more := len(known) - len(self.sizes):
+            _check_room(len(known), self.sums.shape[1])
             self.labels = list(known)
             self.sums = np.pad(self.sums, [(0, more), (0, 0)])
             self.sizes = np.pad(self.sizes, (0, more))
@@ -58,6 +65,7 @@ class _Scores:
 
     def pooled(self) -> tuple[Indices, Array]:
         distinct = np.unique(np.concatenate([keys for keys, _ in self.pairs]))
+        _check_room(len(distinct), self.pairs[0][1].shape[1])
         total = np.zeros((len(distinct), self.pairs[0][1].shape[1]))
         for keys, sums in self.pairs:
             total[np.searchsorted(distinct, keys)] += sums
@@ -94,6 +102,7 @@ def cluster_meat(
     def work(rows: Rows, residuals: Array) -> _Scores:
         scores = rows.weighted(slope(residuals))
         columns = [_labels_of(passes, rows, role) for role in roles]
+        _check_room(sum(len(c.labels) for c in columns), rows.coordinates.rank)
         own = [
             _Totals(c.labels, rows.group_totals(c.codes, len(c.labels), scores), c.counts())
             for c in columns
@@ -103,6 +112,7 @@ def cluster_meat(
         keys, codes = np.unique(
             columns[0].codes.astype(np.intp) << 32 | columns[1].codes, return_inverse=True
         )
+        _check_room(len(keys), rows.coordinates.rank)
         return _Scores(own, [(keys, rows.group_totals(codes, len(keys), scores))])
 
     found = passes.reduce(line, work, _Scores.merge)

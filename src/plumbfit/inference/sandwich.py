@@ -15,6 +15,7 @@ from plumbfit.inference.clusters import cluster_meat
 from plumbfit.inference.covariance import Covariance
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import Array
+from plumbfit.kernels.memory import check_memory
 from plumbfit.losses import Absolute, Huber, Loss, Power, Quantile, Squared
 from plumbfit.solvers.medians import median_size
 from plumbfit.solvers.newton import derivatives, resolution
@@ -109,6 +110,7 @@ def estimate(
         )
     if kind != "cluster" and (not df or not solution.residual_norm or loss == Huber()):
         return Covariance(kind, 0.0 if df else math.nan, df, lags=lags)
+    check_memory(4 * at.rank**2, "This covariance", "Use fewer columns, or leave out cov.")
     if not solution.residual_norm or loss == Huber():
         equations = _Equations(0.0, np.zeros_like, None)
     else:
@@ -231,5 +233,7 @@ def _newey_west(
         parts = (rows.take(some).columns * scores[some] for some in rows.block.strips())
         return functools.reduce(_Stretch.merge, (_Stretch.of(part, lags) for part in parts))
 
+    # Both ends of a stretch, and at a seam those joined, their running sums and the windows.
+    check_memory(7 * passes.coordinates.rank * lags, "Newey-West's scores", "Use fewer lags.")
     margin = _Stretch.of(np.zeros((passes.coordinates.rank, lags)), lags)
     return margin.merge(passes.reduce(line, work, _Stretch.merge)).merge(margin).meat / (lags + 1)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plumbfit.kernels.doubled import Array, Doubled, Indices, Mask
+from plumbfit.kernels.memory import check_memory
 
 NO_COLUMN = -1  # the row is at a reference level
 MISSING = -2  # the row has no level
@@ -114,6 +115,7 @@ class Block:
         """The whole matrix, transposed. For small blocks, and for solvers that need it whole."""
         if self.at is None:
             return self.dense_columns()
+        check_memory(self.width * self.n_rows, "A column for each level")
         columns = np.zeros((self.width, self.n_rows))
         columns[np.append(0, self.at)] = self.dense_columns()
         for coded in self.coded:

@@ -10,6 +10,7 @@ import numpy as np
 
 from plumbfit.kernels.block import Block, Precision
 from plumbfit.kernels.doubled import Array, Doubled, Indices
+from plumbfit.kernels.memory import check_memory
 
 _SHIFT_SAMPLE = 255
 _STRIP = 2500
@@ -53,6 +54,7 @@ class Moments:
             if other.products.hi[0, 0] > 2 * first.products.hi[0, 0]:
                 first, other = other, first
             other = other.shifted_to(first.shift)
+        check_memory(2 * first.products.hi.size, "The columns' products")
         return Moments(
             add(first.products, other.products),
             first.shift,
@@ -96,6 +98,7 @@ class Moments:
 
     def select(self, labels: tuple[Hashable, ...]) -> Moments:
         """The moments with these terms, in this order. One that no row had is all zeros."""
+        check_memory(2 * len(labels) ** 2, "The columns' products")
         known = {label: position for position, label in enumerate(self.labels, 1)}
         positions = np.array([0, *(known.get(label, -1) for label in labels), len(known) + 1])
         found, absent = self.at(positions), positions < 0
@@ -112,6 +115,8 @@ def moments(block: Block, recipe: Recipe, compiled: bool = False) -> tuple[Momen
     A row is usable when all its values are finite and its weight is positive. A small block goes
     through NumPy unless `compiled` says that a large pass follows, which BLAS's threads would slow.
     """
+    # Both parts of the result, and of the kernel's own sums, which sparse rows go without.
+    check_memory((4 if block.sparse is None else 2) * block.width**2, "The columns' products")
     needs_kernel = recipe.precision is Precision.EXACT or (
         block.coded and any(coded.low is not None for coded in block.coded)
     )

@@ -9,10 +9,11 @@ from scipy import linalg
 
 from plumbfit.errors import SolverError
 from plumbfit.kernels.doubled import EPS, Array, Doubled
+from plumbfit.kernels.memory import check_memory
 from plumbfit.solvers.dependence import N_PROBES, least_norm, relations
 from plumbfit.solvers.factor import RANK_TOLERANCE, amplification, exact_factor, plain_factor
 from plumbfit.solvers.solution import norm, unit_errors
-from plumbfit.solvers.whole import Answer, Whole
+from plumbfit.solvers.whole import SMALLER_MATRIX, Answer, Whole
 
 MOST_EXACT_COLUMNS = 1500  # whose moments are still small when rows are fewer
 _MOST_SPREAD = 250  # powers of two between columns, for moments that neither overflow nor vanish
@@ -31,6 +32,7 @@ def _random_vectors(size: int) -> Array:
 
 
 def _triangle(whole: Whole) -> Array:
+    check_memory(2 * whole.xy.size, "The QR factorisation", SMALLER_MATRIX)
     return np.asarray(np.linalg.qr(whole.xy.T, mode="r"))
 
 
@@ -53,6 +55,7 @@ def by_qr(whole: Whole) -> Answer:
 
 def by_rows(whole: Whole) -> Answer | None:
     """The shortest exact fit, from the products of the rows. None unless they are well apart."""
+    check_memory(3 * len(whole.y) ** 2, "The rows' products", "Use fewer rows.")
     gram, ones = whole.x.T @ whole.x, whole.ones / whole.all_lengths[0]
     if whole.intercept:  # centring took this direction out
         gram += np.outer(ones, ones * gram.trace() / len(gram))
@@ -80,6 +83,7 @@ class Spectrum:
     """The SVD of columns scaled to unit length, so that the rank does not depend on their units."""
 
     def __init__(self, x: Array, lengths: Array, noise: Array, most_rank: int) -> None:
+        check_memory(3 * x.size + 4 * min(x.shape) ** 2, "The SVD", "Use fewer rows or columns.")
         self.scale = np.where(lengths > noise, lengths, np.inf)
         v, values, u = linalg.svd(x / self.scale[:, None], full_matrices=False, check_finite=False)
         floor = np.maximum((noise / self.scale) @ np.abs(v), 4 * EPS * values.max(initial=0))

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Mask
+from plumbfit.kernels.memory import check_memory
 from plumbfit.kernels.moments import Moments
 from plumbfit.solvers.solution import norm, sum_of_squares, times
 
@@ -75,6 +76,7 @@ def plain_factor(
     """Of the columns from `first` on. None if float64 cannot tell them from singular."""
     if first:
         gram, lengths = gram[first:, first:], lengths[first:]
+    check_memory((1 + first) * gram.size, "The factorisation")
     scaled = gram / lengths
     scaled /= lengths[:, None]
     roundoff = _roundoff(scaled, EPS)
@@ -92,6 +94,7 @@ def plain_factor(
 def exact_factor(gram: Doubled, lengths: Array, noise: Array, first: int) -> Factor:
     from plumbfit.kernels.compiled.algebra import inverse_cholesky
 
+    check_memory(4 * gram.hi.size, "The factorisation")
     if first:
         gram = gram.copy()
         gram[0] = gram[:, 0] = Doubled.zeros(1)

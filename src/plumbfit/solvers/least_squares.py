@@ -15,7 +15,9 @@ from plumbfit.design.problem import Problem
 from plumbfit.errors import SolverError
 from plumbfit.kernels.block import SMALL_CELLS, Combination, Precision
 from plumbfit.kernels.doubled import EPS, Doubled
+from plumbfit.kernels.memory import check_memory
 from plumbfit.kernels.moments import Moments, Recipe, moments, rough_centre
+from plumbfit.kernels.threads import thread_count
 from plumbfit.solvers.estimate import (
     MOST_CANCELLATION,
     MOST_OFFSET,
@@ -38,6 +40,7 @@ _SAMPLE_ROWS = 400  # and two more for each column
 
 
 def least_squares(problem: Problem, collinear: str) -> Solution:
+    _check_room(problem)
     recipe = _first_recipe(problem)
     found = problem.moments(recipe)
     # A sample chose the shift without regard to the weights.
@@ -61,6 +64,14 @@ def least_squares(problem: Problem, collinear: str) -> Solution:
     columns = examine(problem, problem.moments(recipe), recipe)
     assert columns is not None  # double-double always gives a factor
     return conclude(columns, _refined(problem, columns, recipe), collinear)
+
+
+def _check_room(problem: Problem) -> None:
+    """Before the pass, whose batches would each find room for their own products alone."""
+    width = problem.design.width
+    if width > _WIDEST_SAMPLE and problem.has_rows and not problem.is_sparse:
+        in_flight = min(thread_count(), 2)  # a pass over so many columns has at least two batches
+        check_memory((2 + 2 * in_flight) * width**2, f"The products of {width - 2:,} columns")
 
 
 def _lacks_only_the_sum(columns: Columns, estimate: Estimate) -> bool:

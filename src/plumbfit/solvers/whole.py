@@ -9,6 +9,8 @@ import numpy as np
 from plumbfit.design.problem import Problem
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices
+from plumbfit.kernels.memory import check_memory
+from plumbfit.kernels.moments import Recipe
 from plumbfit.solvers.dependence import probes
 from plumbfit.solvers.estimate import MOST_ROUNDING
 from plumbfit.solvers.factor import RANK_TOLERANCE
@@ -22,6 +24,8 @@ from plumbfit.solvers.solution import (
     unshift,
 )
 from plumbfit.solvers.units import check_units
+
+SMALLER_MATRIX = 'Use solver="auto" if there are more rows than columns, or else fewer columns.'
 
 
 @dataclass(slots=True)
@@ -43,6 +47,10 @@ class Whole:
     """The columns, one in each row of `x`: weighted and, given an intercept, centred."""
 
     def __init__(self, problem: Problem) -> None:
+        if problem.design.is_open:  # the levels decide the width
+            problem.moments(Recipe())
+        size = (problem.source.n_rows or 0) * problem.design.width
+        check_memory(2 * size, "The whole matrix", SMALLER_MATRIX)  # its pieces, then their union
         z, weights = problem.matrix()
         self.intercept, n = problem.design.intercept, z.shape[1]
         self.rounded = problem.design.rounded

@@ -13,6 +13,7 @@ from plumbfit.errors import ArgumentTypeError, DataError, quoted
 from plumbfit.kernels.block import DIRECT_TYPES, SMALL_CELLS
 from plumbfit.sources.base import LABELLING, Categories, Deferred, Role
 from plumbfit.sources.columns import as_array, library_of, read_column
+from plumbfit.sources.forks import check_polars
 from plumbfit.sources.frames import FrameTable, is_dask, is_frame, is_lazy, locator, pandas_index
 from plumbfit.sources.sparse import SparseRows, is_sparse
 
@@ -59,6 +60,13 @@ def _spells_number(label: Any) -> bool:
     return True
 
 
+def _collected(values: Any) -> Any:
+    if not is_lazy(values):
+        return values
+    check_polars()
+    return values.collect()
+
+
 def read_vector(values: Any, what: str) -> Any:
     """y or weights: one value for each row."""
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiub":
@@ -67,7 +75,7 @@ def read_vector(values: Any, what: str) -> Any:
     if is_sparse(values):
         raise ArgumentTypeError(f"Only X may be sparse. Pass {what}.toarray().")
     if is_frame(values):
-        table = FrameTable(values.collect() if is_lazy(values) else values)
+        table = FrameTable(_collected(values))
         if len(table.names) != 1:
             raise DataError(f"{what} must be one column, but it has {len(table.names)}.")
         values = table.column(table.names[0])
@@ -95,7 +103,7 @@ def responses(values: Any) -> dict[Hashable, Any]:
         names = getattr(values, "columns", None)
         return dict(enumerate(values.T)) if names is None else {n: values[n] for n in names}
     if is_frame(values):
-        table = FrameTable(values.collect() if is_lazy(values) else values)
+        table = FrameTable(_collected(values))
         names = table.names if len(table.names) > 1 else []
         return {table.find(name): table.column(name) for name in names}
     is_rows = isinstance(values, list | tuple) and values and np.ndim(values[0]) == 1
@@ -131,7 +139,7 @@ def read_matrix(
         if is_sparse(values):
             return {_WHOLE: (rows := SparseRows.of(values, what))}, None, len(rows)
         if is_frame(values):
-            values = values.collect() if is_lazy(values) else values
+            values = _collected(values)
             return _read_frame(FrameTable(values), wanted)
         if library_of(values) not in ("", "numpy"):
             column, name = read_vector(values, what), getattr(values, "name", None)

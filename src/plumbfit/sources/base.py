@@ -13,7 +13,7 @@ import numpy as np
 
 from plumbfit.errors import DataError, quoted, suggestion
 from plumbfit.kernels.doubled import Indices
-from plumbfit.kernels.threads import ordered_map
+from plumbfit.kernels.threads import cached_property, ordered_map
 
 Result = TypeVar("Result")
 
@@ -237,7 +237,7 @@ class Table(ABC):
     title = "The data"
     if_repeated = "Rename or remove one."
 
-    @functools.cached_property
+    @cached_property
     def _by_text(self) -> dict[str, list[Hashable]]:
         found: dict[str, list[Hashable]] = {}
         for name in self.names:

@@ -15,6 +15,7 @@ import numpy as np
 from plumbfit.errors import DataError, quoted
 from plumbfit.kernels.block import SMALL_CELLS
 from plumbfit.sources.base import Categories, Deferred, by_position
+from plumbfit.sources.forks import check_polars
 
 _DAY = np.timedelta64(1, "D")
 _LEAST_HASHED = 2**16  # rows, from which a compiled hash table pays for loading it
@@ -246,6 +247,8 @@ def _from_polars(series: Any, what: str, as_labels: bool) -> Any:
     dtype = series.dtype
     if type(dtype) is pl.Float64 and series.n_chunks() == 1 and not series.null_count():
         return series.to_numpy()
+    if as_labels or not (dtype.is_float() or dtype.is_integer()):
+        check_polars()
     if isinstance(dtype, pl.String | pl.Categorical) or (as_labels and dtype == pl.Null):
         return _from_text(series if isinstance(dtype, pl.Categorical) else series.cast(pl.String))
     if isinstance(dtype, pl.Enum):
@@ -325,6 +328,7 @@ def _from_arrow(array: Any, what: str, as_labels: bool) -> Any:
     if pa.types.is_timestamp(array.type):  # polars does not know zones such as +05:30
         array = array.cast(pa.timestamp(array.type.unit))
     if not pa.types.is_dictionary(array.type):
+        check_polars()
         return _from_polars(pl.from_arrow(array, rechunk=False), what, as_labels)
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()

@@ -10,6 +10,7 @@ import numpy as np
 
 from plumbfit.errors import DataError
 from plumbfit.sources.columns import days
+from plumbfit.sources.forks import check_polars
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*"
 _YEAR = "(?:[0-9]{4}|[0-9]{2})"
@@ -26,6 +27,7 @@ def read(
     """Days since 1970, NaN for other texts, and whether the day comes first once that is known."""
     import polars as pl
 
+    check_polars()
     cells = pl.Series(texts, dtype=pl.String)
     with_points = cells.str.contains(r"^[0-9]{1,2}\.").any()
     cells = (

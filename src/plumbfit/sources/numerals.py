@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from plumbfit.errors import DataError
+from plumbfit.sources.forks import check_polars
 
 _CURRENCY = "[$€£¥₹]"
 _SPACES = " \u00a0\u202f\u2009"
@@ -43,6 +44,7 @@ def read_plain(cells: Any, mark: str) -> Any:
     """A polars series as floats, null where that takes more than a cast. None if it is unsafe."""
     import polars as pl
 
+    check_polars()
     if mark in (",", "?") and cells.str.contains(".", literal=True).any():
         return None
     if cells.head(100).drop_nulls().str.contains("[0-9]").mean() == 0:  # plainly labels
@@ -69,6 +71,7 @@ def read(
     """
     import polars as pl
 
+    check_polars()
     cells = pl.Series(texts, dtype=pl.String)
     decimal = decimal or _own_mark(cells, hint, cell_at)
     mark = "," if (decimal or hint) == "," else "."

@@ -11,6 +11,7 @@ from plumbfit.errors import ArgumentTypeError, DataError, OptionError
 from plumbfit.sources.base import Table
 from plumbfit.sources.files import listing
 from plumbfit.sources.files.file import File
+from plumbfit.sources.forks import check_polars
 from plumbfit.sources.frames import FrameTable, is_dask, is_frame, is_lazy
 from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.streams import StreamTable
@@ -64,6 +65,7 @@ def open_table(data: Any, options: ReadOptions, named: Collection[str]) -> Table
 def _open_file(data: Any, options: ReadOptions, named: Collection[str]) -> StreamTable:
     from plumbfit.sources.files import columnar, delimited
 
+    check_polars()
     file = data if isinstance(data, File) else File(data)
     if _ARCHIVES.match(file.start):
         raise DataError(f"{file.title} is compressed, and not with gzip. Unpack it first.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
@@ -12,6 +11,7 @@ import dask
 import numpy as np
 
 from plumbfit.errors import ArgumentTypeError, DataError, count
+from plumbfit.kernels.threads import cached_property
 from plumbfit.sources.frames import check_aligned, check_length, is_dask
 
 _SAME_ROWS = "Take both from one Dask frame, or use arrays with known chunk sizes."
@@ -89,7 +89,7 @@ class Partitions:
             )
         return values.rechunk({1: -1}) if is_array(values) and values.ndim == 2 else values
 
-    @functools.cached_property
+    @cached_property
     def delayed(self) -> list[tuple[Any, ...]]:
         """For each partition, its part of each input."""
         return list(zip(*map(_delayed, self._all), strict=True))

@@ -15,6 +15,7 @@ import polars as pl
 from plumbfit.errors import DataError, printable
 from plumbfit.sources.files.decoding import text_pieces
 from plumbfit.sources.files.file import File
+from plumbfit.sources.forks import check_polars
 from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.streams import Piece, StreamTable
 from plumbfit.sources.text import ColumnReader
@@ -23,13 +24,14 @@ _PIECE_CELLS = 2**20
 _LEAST_PIECE_ROWS = 2**14
 _SMALL_BYTES = 2**23
 _READ_AHEAD = "POLARS_ROW_GROUP_PREFETCH_SIZE"
-_SETTING = threading.RLock()
+_SETTING = threading.RLock()  # held only while polars runs, so no forked child gets as far
 
 
 class LazyTable(StreamTable):
     def __init__(
         self, scan: Callable[[], pl.LazyFrame], options: ReadOptions, file: File | None = None
     ) -> None:
+        check_polars()
         self.options, self._file = options, file
         self.title = file.title if file else "The data"
         with self._errors():
