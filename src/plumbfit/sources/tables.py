@@ -35,6 +35,8 @@ def reopenable(data: Any) -> Any:
 
 def open_table(data: Any, options: ReadOptions, named: Collection[str]) -> Table:
     """`named` are columns that the table should have, which helps to find a file's header."""
+    if isinstance(data, Table):
+        return data
     if listing.is_many(data):
         from plumbfit.sources.files.many import ManyTable
 

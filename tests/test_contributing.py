@@ -1,0 +1,14 @@
+"""The recipes for contributors work."""
+
+import re
+from pathlib import Path
+
+from processes import python
+
+
+def test_the_recipes_run(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "CONTRIBUTING.md").read_text("utf-8")
+    recipes = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
+    monkeypatch.chdir(tmp_path)
+    assert len(recipes) == 3
+    python(*recipes)  # in a process of their own, since they add to the built-in bases
