@@ -11,4 +11,5 @@ def test_the_recipes_run(tmp_path, monkeypatch):
     recipes = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
     monkeypatch.chdir(tmp_path)
     assert len(recipes) == 3
-    python(*recipes)  # in a process of their own, since they add to the built-in bases
+    for recipe in recipes:
+        python(recipe)  # in a process of its own, since one adds to the built-in bases

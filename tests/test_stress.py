@@ -149,11 +149,11 @@ def test_a_forked_child_fits_what_needs_no_polars_and_refuses_the_rest(tmp_path)
         in_child(fit)
         in_child(lambda: formula(columns | dict(g=text)))
         in_child(lambda: formula(pd.DataFrame(columns | dict(g=text))))
-        in_child(lambda: formula(gappy))
         in_child(lambda: plumbfit.fit(X, y).table()["coef"].to_numpy().round(12).tolist())
 
         in_child(lambda: formula(path))
         in_child(lambda: formula(labelled))
+        in_child(lambda: formula(gappy))
         in_child(lambda: formula(lazy))
         in_child(lambda: plumbfit.fit(lazy, y))
         in_child(lambda: formula(pa.table(columns)))
@@ -161,8 +161,8 @@ def test_a_forked_child_fits_what_needs_no_polars_and_refuses_the_rest(tmp_path)
         in_child(lambda: formula(dict(y=[1, 2], a=["2024-01-02", "2024-01-05"])))
     """
     found = python(PLANTED, script, PLUMBFIT_THREADS=2)
-    assert found[:6] == [ANSWER] * 6
-    assert [line.startswith("ForkError") and "spawn" in line for line in found[6:]] == [True] * 7
+    assert found[:5] == [ANSWER] * 5
+    assert [line.startswith("ForkError") and "spawn" in line for line in found[5:]] == [True] * 8
 
 
 @linux

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import gzip
 import io
+import os
+import re
 import shutil
 import sys
 import tempfile
@@ -103,7 +105,12 @@ def _write_parquet(frames: Frames, stream: IO[bytes]) -> None:
         for part in parts:
             if pl.scan_ipc(part, glob=False).collect_schema() != empty.schema:
                 pl.read_ipc(part.read_bytes()).cast(empty.schema).write_ipc(part)
-        pl.scan_ipc(parts, glob=False).sink_parquet(stream)
+        try:
+            pl.scan_ipc(parts, glob=False).sink_parquet(stream)
+        except pl.exceptions.ComputeError as error:  # which is how polars reports a full disk
+            if code := re.search(r"\(os error (\d+)\)", str(error)):
+                raise OSError(int(code[1]), os.strerror(int(code[1]))) from None
+            raise
 
 
 def _common(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:

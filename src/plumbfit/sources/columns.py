@@ -247,8 +247,7 @@ def _from_polars(series: Any, what: str, as_labels: bool) -> Any:
     dtype = series.dtype
     if type(dtype) is pl.Float64 and series.n_chunks() == 1 and not series.null_count():
         return series.to_numpy()
-    if as_labels or not (dtype.is_float() or dtype.is_integer()):
-        check_polars()
+    check_polars()
     if isinstance(dtype, pl.String | pl.Categorical) or (as_labels and dtype == pl.Null):
         return _from_text(series if isinstance(dtype, pl.Categorical) else series.cast(pl.String))
     if isinstance(dtype, pl.Enum):
