@@ -40,6 +40,7 @@ check-installs: check-wheel
 
 # ONLY picks cases by a part of their name, as in: make bench ONLY="100 × 3"
 bench: .venv/bench
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/run.py "$(ONLY)"
 
 pictures: .venv/dev

@@ -12,7 +12,7 @@ TOPICS = [
     "least_squares", "formulas", "losses", "inference", "many", "wide", "estimators", "plots",
     "large",
 ]  # fmt: skip
-TABLES = ["grid", "scaling"]
+TABLES = ["grid", "scaling", "startup"]
 
 if __name__ == "__main__":
     words = sys.argv[1:] or [""]

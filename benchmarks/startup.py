@@ -15,7 +15,7 @@ def import_time(module):
     return min(float(subprocess.check_output(command)) for _ in range(_REPEATS))
 
 
-if __name__ == "__main__":
+def main(words):
     ours, numpy = import_time("plumbfit"), import_time("numpy")
     print(f"import plumbfit: {ours * 1e3:.1f} ms; import numpy: {numpy * 1e3:.1f} ms")
     if ours > numpy + _ALLOWANCE:

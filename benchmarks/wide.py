@@ -82,14 +82,15 @@ def panel(is_poor):
     effects = rng.standard_normal(50_000)[worker] + rng.standard_normal(n_firms)[firm]
     data = {name: rng.standard_normal(n_rows) + effects / 2 for name in NAMES}
     data["y"] = sum(data.values()) + effects + rng.standard_normal(n_rows)
-    return pd.DataFrame(data | {"worker": worker, "firm": firm})
+    # pyfixest's errors vary with the hash seed if it clusters on an absorbed column by its name.
+    return pd.DataFrame(data | {"worker": worker, "person": worker, "firm": firm})
 
 
 def our_effects(frame):
     import plumbfit
 
     def call():
-        fit = plumbfit.fit(FORMULA, frame, cluster="worker")
+        fit = plumbfit.fit(FORMULA, frame, cluster="person")
         return np.append(fit.coef, 1000 * fit.stderr)
 
     return call
@@ -103,7 +104,7 @@ def pyfixest_effects(frame, demeaner):
 
     def call():
         try:
-            fit = pyfixest.feols(FORMULA, frame, vcov={"CRV1": "worker"}, **lean)
+            fit = pyfixest.feols(FORMULA, frame, vcov={"CRV1": "person"}, **lean)
         except ValueError as error:
             raise NoAnswer(error) from None
         return np.append(fit.coef(), 1000 * fit.se())

@@ -179,7 +179,7 @@ def test_a_factor_keeps_leading_zeros(column):
         ("", "is empty"),
         ("\n\n", "is empty"),
         ("x,y\n1,2\n".encode("utf-16-le"), "encoding="),
-        (gzip.compress(b"x,y\n" + b"1,2\n" * 99)[:-9], "damaged"),
+        (gzip.compress(b"x,y\n" + b"1,2\n" * 99, mtime=0)[:-9], "damaged"),
         (b"\x28\xb5\x2f\xfd....", "Unpack it"),
     ],
 )

@@ -11,7 +11,7 @@ from plumbfit import losses
 from plumbfit.design import bases, coding, formula, layout, syntax
 from plumbfit.kernels import cgroups, memory
 from plumbfit.results import documents
-from plumbfit.results.fit import MAX_COV_COLUMNS
+from plumbfit.results.estimates import MAX_COV_COLUMNS
 from plumbfit.solvers.penalised.settings import MOST_FOLDS
 from plumbfit.solvers.routes import MOST_SPARSE_COLUMNS
 
@@ -108,6 +108,10 @@ TOO_LARGE = {
     "fit('y ~ C(g)', rows(500), solver='svd')": "The whole matrix",
     "fit('y ~ C(g)', rows(500), cluster=np.arange(10**6) // 2)": "The scores of the clusters",
     "fit('y ~ C(g)', rows(500), cov='HAC', lags=900_000)": "Newey-West's scores",
+    "fit('y ~ C(g)', rows(500), ridge='cv', folds=1000)": "The products of each fold",
+    "fit(ones(2000, 10**5), ones(2000), ridge=1)": "A centred copy of X",
+    "fit('y ~ bs(a, 200) | g', rows(50))": "The terms and their projections",
+    "plumbfit.fit_rolling('y ~ C(g)', rows(200), window=500)": "The rows of these fits",
 }
 
 

@@ -26,12 +26,13 @@ SIZES = [int(size) for size in os.environ.get("PLUMBFIT_BENCH_SIZES", "100 10000
 _SECONDS = 0.06  # on repeats of one cell
 _SLOW = 0.4  # a peer that takes longer is timed once, with no conversion, for all interfaces
 _SAMPLE = 1000  # values of an answer that are compared
+# What a script must load for each peer. At the command line, that comes on top of its warm time.
 _IMPORTS = {
-    "statsmodels": "polars, statsmodels.api",
-    "polars-ds": "polars_ds",
+    "statsmodels": "polars, statsmodels.regression.linear_model",
+    "polars-ds": "numpy, polars_ds",
     "scikit-learn": "polars, sklearn.linear_model",
     "intelex": "polars, sklearnex.linear_model",
-    "pyfixest": "polars, pyfixest",
+    "pyfixest": "polars, pyfixest.estimation",
     "SciPy": "polars, scipy.optimize",
 }
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from plumbfit.design.levels import UNSEEN, Levels
 from plumbfit.errors import DataError, quoted, suggestion
 from plumbfit.kernels.doubled import Array, Indices, Mask
+from plumbfit.kernels.threads import cached_property
 from plumbfit.sources.base import Batch, Categories
 from plumbfit.sources.collecting import crossed
 from plumbfit.sources.text import canonical

@@ -23,6 +23,7 @@ from plumbfit.design.levels import UNSEEN, Levels
 from plumbfit.errors import DataError, listing, quoted, suggestion
 from plumbfit.kernels.block import MISSING, NO_COLUMN, Block, Coded
 from plumbfit.kernels.doubled import Array, Doubled, Indices, Mask, nearest
+from plumbfit.kernels.threads import cached_property
 from plumbfit.sources.base import Batch, Categories, Want
 
 # For each factor, the labels met, with their rank if the user has ordered them.
@@ -102,7 +103,7 @@ class FormulaDesign(Design):
         """Of the terms, as in the moments that the open design gathered."""
         return tuple(self._layout.keys)
 
-    @functools.cached_property
+    @cached_property
     def names(self) -> list[str]:
         return ["Intercept", *self._layout.names()]
 

@@ -9,6 +9,7 @@ import numpy as np
 from plumbfit.design.problem import Problem, Survey
 from plumbfit.design.screening import Dropped
 from plumbfit.kernels.doubled import Array, Indices, Mask
+from plumbfit.kernels.memory import check_memory
 from plumbfit.sources.base import Batch, Role
 
 _SPARE_ROWS = 8  # the kernels read whole vectors, which may reach past the last row
@@ -43,6 +44,7 @@ def pack(problem: Problem, places: Indices) -> Packed:
     from plumbfit.kernels.compiled import launch
 
     design, n_rows = problem.design, len(places)
+    check_memory(n_rows * design.width, "The rows of these fits")
     rows = np.empty((n_rows + _SPARE_ROWS, design.width))
     rows[n_rows:] = 0.0
     lows = np.zeros((len(rows) * design.copies, design.width))

@@ -16,6 +16,7 @@ from plumbfit.design.screening import NOTHING, Dropped, screen, sentence
 from plumbfit.errors import DataError, count, listing
 from plumbfit.kernels.block import Block, Combination, Precision
 from plumbfit.kernels.doubled import Array, Doubled, Indices
+from plumbfit.kernels.memory import check_memory
 from plumbfit.kernels.moments import NO_ROWS, Moments, Recipe, moments
 from plumbfit.sources.base import Batch, Categories, RemoteSource, Role, Source, describe
 from plumbfit.sources.collecting import rows_by_label
@@ -162,6 +163,8 @@ class Problem:
 
         def work(batch: Batch) -> tuple[dict[Hashable, Moments], Survey]:
             block, column = self.block(batch, exact), folds(batch)
+            size = 2 * len(column.in_use()) * block.width**2 if block.width > 100 else 0
+            check_memory(size, "The products of each fold", "Use fewer folds or columns.")
             parts, skipped = {}, [NO_ROWS]
             for label, rows in rows_by_label(column):
                 parts[label], own = moments(block.take(rows), recipe, not block.is_small)
@@ -239,7 +242,12 @@ class Problem:
             kept = columns if usable.all() else np.compress(usable, columns, axis=1)
             return [(kept, weights)], self.inspect(batch, np.flatnonzero(~usable))
 
-        parts, survey = self.source.reduce(work, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
+        def merge(a: Any, b: Any) -> tuple[list[Any], Survey]:
+            size = sum(columns.size for columns, _ in a[0] + b[0])
+            check_memory(size, "The whole matrix", 'Use solver="auto", which reads in pieces.')
+            return a[0] + b[0], a[1].merge(b[1])
+
+        parts, survey = self.source.reduce(work, merge)
         columns = parts[0][0] if len(parts) == 1 else np.hstack([part[0] for part in parts])
         self.accept(columns.shape[1], survey)
         return columns, np.hstack([part[1] for part in parts]) if self.is_weighted else None

@@ -16,6 +16,7 @@ from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.sources.base import Batch, Categories
 from plumbfit.sources.collecting import crossed
 from plumbfit.sources.columns import library_of
+from plumbfit.sources.forks import check_polars
 from plumbfit.sources.text import canonical
 
 _DAY = 86_400 * 10**6
@@ -124,6 +125,7 @@ def _earlier(times: Indices, window: Window, zone: str | datetime.timedelta | No
     """Days and months go back to the same time on the zone's clocks."""
     if not window.months and not isinstance(zone, str):
         return times - (window.microseconds + window.days * _DAY)
+    check_polars()
     import polars as pl
 
     def ticks(series: Any) -> Indices:

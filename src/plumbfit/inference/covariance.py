@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.kernels.doubled import Array, nearest
+from plumbfit.kernels.memory import check_memory
 from plumbfit.solvers.solution import Solution, unshifted_root
 
 HC = ("HC0", "HC1", "HC2", "HC3")
@@ -55,6 +56,8 @@ class Covariance:
     def matrix(self, solution: Solution) -> Array:
         """By position, with NaN where a standard error is."""
         stderr = self.stderr(solution)
+        size = (1 if solution.root is None else 3) * len(stderr) ** 2
+        check_memory(size, "cov", "Its diagonal is stderr squared.")
         matrix = np.full((len(stderr), len(stderr)), np.nan)
         if solution.root is not None:
             root = unshifted_root(whitening(solution), solution.residual.shift) * self.unit

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from plumbfit.design.problem import Problem, Result
 from plumbfit.inference.sandwich import FULL_LEVERAGE
 from plumbfit.kernels.block import Block
 from plumbfit.kernels.doubled import Array, Indices, Mask
+from plumbfit.kernels.threads import cached_property
 from plumbfit.solvers.solution import Solution
 from plumbfit.solvers.working import Coordinates
 from plumbfit.sources.base import Batch, Categories, Role

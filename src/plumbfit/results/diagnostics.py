@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from plumbfit.inference.distributions import Test
 from plumbfit.inference.findings import Finding
 from plumbfit.inference.inflation import inflation
 from plumbfit.inference.residual_tests import ROW_COLUMNS, Inspection
+from plumbfit.kernels.threads import cached_property
 from plumbfit.results import summary
 from plumbfit.results.record import Record
 from plumbfit.results.tables import row_table

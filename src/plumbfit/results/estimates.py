@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,6 +14,7 @@ from plumbfit.inference import distributions, hypotheses
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.distributions import Test
 from plumbfit.kernels.doubled import Array
+from plumbfit.kernels.threads import cached_property
 from plumbfit.losses import Loss
 from plumbfit.results.record import Record
 from plumbfit.solvers.descent_settings import History

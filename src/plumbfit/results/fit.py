@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from plumbfit.inference.distributions import Test
 from plumbfit.inference.findings import Finding
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import Array
+from plumbfit.kernels.threads import cached_property
 from plumbfit.results import diagnostics, prediction, summary
 from plumbfit.results.estimates import Estimates
 from plumbfit.results.intervals import Intervals

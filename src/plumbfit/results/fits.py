@@ -7,7 +7,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +15,7 @@ from plumbfit.design.setup import for_new_rows
 from plumbfit.errors import count, listing, printable, quoted, suggestion
 from plumbfit.inference import distributions
 from plumbfit.kernels.doubled import Array, Indices
+from plumbfit.kernels.threads import cached_property
 from plumbfit.results import prediction, summary
 from plumbfit.results.fit import Fit
 from plumbfit.results.fit_arrays import STATUSES, TOO_FEW, Estimates

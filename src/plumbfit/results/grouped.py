@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from plumbfit.design.screening import screen
 from plumbfit.design.setup import for_new_rows
 from plumbfit.errors import DataError, count, listing, quoted, suggestion
 from plumbfit.kernels.doubled import Array, Indices
+from plumbfit.kernels.threads import cached_property
 from plumbfit.results import prediction
 from plumbfit.results.fit import Fit
 from plumbfit.results.fit_arrays import Estimates

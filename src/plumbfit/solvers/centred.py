@@ -12,6 +12,7 @@ import numpy as np
 from plumbfit.design.problem import Problem
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import Array, Doubled, Indices
+from plumbfit.kernels.memory import check_memory
 from plumbfit.solvers.estimate import MOST_OFFSET
 from plumbfit.solvers.factor import RANK_TOLERANCE
 from plumbfit.solvers.solution import Extent, dot
@@ -66,6 +67,7 @@ class Centred:
             self.shift[1:-1] *= counts == len(y)
             if self.shift[1:-1].any():
                 x.data -= np.repeat(self.shift[1:-1], counts)
+        check_memory(0 if self.is_sparse else x.size, "A centred copy of X")
         self.x = x if self.is_sparse else np.subtract(x, self.shift[1:-1], dtype=np.float64)
         self.y = y - self.shift[-1]
         self._weigh(weights)

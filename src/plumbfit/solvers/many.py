@@ -16,6 +16,7 @@ from plumbfit.kernels.block import Block
 from plumbfit.kernels.compiled import launch, small_fits, sums
 from plumbfit.kernels.compiled.small_fits import COEF, NOBS, R2, RANK, SIGMA, TILE
 from plumbfit.kernels.doubled import Array, Indices
+from plumbfit.kernels.memory import check_memory
 from plumbfit.kernels.threads import ordered_map
 from plumbfit.solvers.factor import RANK_TOLERANCE
 from plumbfit.solvers.units import units_for
@@ -43,6 +44,7 @@ class Solutions:
     @staticmethod
     def empty(design: Design, nobs: Array | Indices, units: Array | None) -> Solutions:
         size, n_terms = _whole_tiles(len(nobs)), design.width - 1
+        check_memory(2 * n_terms * size, "The results of these fits", "Use fewer fits or terms.")
         table = np.empty((COEF + 2 * n_terms, size))
         table[NOBS, : len(nobs)], table[NOBS, len(nobs) :] = nobs, 0.0
         spare = np.zeros((size, small_fits.N_SPARE, n_terms))
@@ -101,6 +103,7 @@ class Solutions:
         """Each row of a block without a response, by the fit with its number."""
         if self.units is not None:
             block = block.in_units(self.units[:-1])
+        check_memory(block.n_rows * block.width, "These rows", "Predict fewer at a time.")
         rows, values = np.empty((block.n_rows, block.width)), np.empty(block.n_rows)
         has_lows = bool(block.lows) or any(coded.low is not None for coded in block.coded)
         lows = np.zeros((block.n_rows * has_lows, block.width))
@@ -122,12 +125,14 @@ class _Room:
         width, side = design.width, sums.side_of(design.width)
         self.state_size, self.centred = (2 * width + 1) * side, design.intercept
         self.z = launch.aligned_zeros(4, side)
+        check_memory(6 * width * width * TILE, "Solving many fits at once")
         lower, inverse = (launch.aligned_zeros(2 * width * width, TILE) for _ in range(2))
         facts = launch.aligned_zeros(small_fits.N_FACTS * width, TILE).reshape(-1, width, TILE)
         self.scratch = launch.aligned_zeros(self.state_size, TILE), lower, inverse, facts
         self.rule = int(not design.intercept), RANK_TOLERANCE
 
     def states(self, count: int) -> Array:
+        check_memory(_whole_tiles(count) * self.state_size, "The sums of these fits")
         return launch.aligned_zeros(_whole_tiles(count), self.state_size)
 
     def add(self, packed: Packed, bounds: Indices, numbers: Indices, states: Array) -> None:

@@ -7,7 +7,6 @@ formed in double-double. Either way, what is built on them can use plain arithme
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ from plumbfit.design.problem import Problem, Result
 from plumbfit.kernels.block import SMALL_CELLS, Block, Combination, concatenate
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, nearest
 from plumbfit.kernels.moments import Recipe, moments
+from plumbfit.kernels.threads import cached_property
 from plumbfit.solvers.factor import amplification
 from plumbfit.solvers.solution import Solution, norm, unshift
 from plumbfit.sources.base import Batch, Role
@@ -124,7 +124,7 @@ class Rows:
     # Of these rows in the batch.
     index: Indices | slice = field(default_factory=lambda: slice(None))
 
-    @functools.cached_property
+    @cached_property
     def columns(self) -> Array:
         """The working columns, one in each row."""
         at = self.coordinates

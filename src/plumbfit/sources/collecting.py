@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.kernels.doubled import Indices
+from plumbfit.kernels.memory import check_memory
 from plumbfit.sources.base import Batch, Categories, MemorySource, Source
 from plumbfit.sources.columns import factorise
 from plumbfit.sources.text import canonical
@@ -22,7 +23,14 @@ def in_memory(batch: Batch) -> MemorySource:
 
 def collect(source: Source) -> MemorySource:
     """For work that needs all rows at once."""
-    return source if isinstance(source, MemorySource) else stacked(list(source.batches()))
+    if isinstance(source, MemorySource):
+        return source
+    batches, cells = [], 0
+    for batch in source.batches():
+        batches.append(batch)
+        cells += len(batch.rows) * len(batch.columns)  # joining them copies all, some as 4 bytes
+        check_memory(cells / 2, "Holding all rows at once", "Use fewer rows or columns.")
+    return stacked(batches)
 
 
 def _finder(batch: Batch) -> Callable[[int], str]:

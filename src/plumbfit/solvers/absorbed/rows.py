@@ -14,6 +14,7 @@ from plumbfit.design.levels import Levels
 from plumbfit.design.problem import Problem, Survey
 from plumbfit.errors import DataError, listing
 from plumbfit.kernels.doubled import Indices
+from plumbfit.kernels.memory import check_memory
 from plumbfit.kernels.moments import rough_centre
 from plumbfit.solvers.absorbed.panel import Panel
 from plumbfit.solvers.solution import Extent, dot
@@ -61,6 +62,8 @@ class PanelRows:
         n_rows, sample = len(self._whole.rows), problem.sample(400)
         assert sample is not None
         shift = self.shift = rough_centre(sample, True)
+        way_out = "Use fewer terms, or absorb their factors too."
+        check_memory(2 * (len(shift) - 1) * n_rows, "The terms and their projections", way_out)
         columns, usable = np.empty((len(shift) - 1, n_rows)), np.empty(n_rows, dtype=np.bool_)
         weights = np.empty(n_rows) if problem.is_weighted else None
 
