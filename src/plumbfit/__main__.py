@@ -1,3 +1,3 @@
-from plumbfit.cli import main
+from plumbfit.cli import launch
 
-main()
+launch()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -40,6 +42,13 @@ def _options(
     ] = False,
 ) -> None:
     pass
+
+
+def launch() -> None:
+    """For a process that runs one command. Collecting cycles would take a third of its time."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    main()
 
 
 def main() -> None:

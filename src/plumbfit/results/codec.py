@@ -6,6 +6,7 @@ Reading checks every type, and builds only the classes that the annotations name
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import types
 import typing
@@ -26,6 +27,9 @@ _ARRAYS: dict[Any, tuple[type, set[type]]] = {
 
 class Malformed(ValueError):
     """Its text is the place in the file."""
+
+
+field_types = functools.cache(typing.get_type_hints)
 
 
 def encode(value: Any) -> Any:
@@ -64,7 +68,7 @@ def decode(kind: Any, value: Any, place: str) -> Any:
                 failure = failure or error
         raise failure or Malformed(place)
     if hasattr(kind, "__dataclass_fields__") and isinstance(value, dict):
-        hints = typing.get_type_hints(kind)
+        hints = field_types(kind)
         if set(value) == set(hints):
             return kind(**{k: decode(hints[k], v, f"{place}.{k}") for k, v in value.items()})
     elif origin is list and isinstance(value, list):

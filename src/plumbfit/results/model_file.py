@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from dataclasses import fields
-from typing import Any, get_type_hints
+from typing import Any
 
 import numpy as np
 
 from plumbfit.kernels.doubled import Doubled, nearest
 from plumbfit.results import documents, saved_design
-from plumbfit.results.codec import Malformed, decode, encode
+from plumbfit.results.codec import Malformed, decode, encode, field_types
 from plumbfit.results.record import Record
 from plumbfit.results.saved_design import Functions, SavedFormula, SavedMatrix
 
@@ -38,7 +38,7 @@ def load(path: str | os.PathLike[str], functions: Functions) -> Record:
         if version == 1:
             _from_version_1(content)
         saved = decode(SavedFormula | SavedMatrix, content["design"], "design")
-        design, hints = saved_design.rebuild(saved, functions), get_type_hints(Record)
+        design, hints = saved_design.rebuild(saved, functions), field_types(Record)
         parts = {f.name: decode(hints[f.name], content[f.name], f.name) for f in fields(Record)[1:]}
         record = Record(design, **parts)
         _check_shapes(record, content["names"])

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import lapack
 
 from plumbfit.errors import SolverError
-from plumbfit.kernels.doubled import EPS, Array, Doubled
+from plumbfit.kernels.doubled import EPS, Array, Doubled, Mask
 from plumbfit.kernels.memory import check_memory
 from plumbfit.solvers.dependence import N_PROBES, least_norm, relations
 from plumbfit.solvers.factor import RANK_TOLERANCE, amplification, exact_factor, plain_factor
@@ -16,6 +18,7 @@ from plumbfit.solvers.solution import norm, unit_errors
 from plumbfit.solvers.whole import SMALLER_MATRIX, Answer, Whole
 
 MOST_EXACT_COLUMNS = 1500  # whose moments are still small when rows are fewer
+_STRIP_CELLS = 2**13  # LAPACK wakes its threads for more, which costs more than it gains
 _MOST_SPREAD = 250  # powers of two between columns, for moments that neither overflow nor vanish
 _MOST_ROW_AMPLIFICATION = 1e6  # one correction then leaves 12 digits
 
@@ -32,8 +35,23 @@ def _random_vectors(size: int) -> Array:
 
 
 def _triangle(whole: Whole) -> Array:
+    """Narrow columns go in strips that stay in the cache, whose triangles are then stacked."""
     check_memory(2 * whole.xy.size, "The QR factorisation", SMALLER_MATRIX)
-    return np.asarray(np.linalg.qr(whole.xy.T, mode="r"))
+    rows, width = whole.xy.T, len(whole.xy)
+    step = _STRIP_CELLS // width
+    while step > 8 * width and len(rows) > step:
+        rows = np.vstack([_householder(rows[k : k + step]) for k in range(0, len(rows), step)])
+    return _householder(rows)
+
+
+def _householder(rows: Array) -> Array:
+    packed = lapack.dgeqrf(rows, 64 * rows.shape[1])[0][: rows.shape[1]]
+    return packed * _upper(*packed.shape)
+
+
+@functools.lru_cache(maxsize=4)
+def _upper(height: int, width: int) -> Mask:
+    return ~np.tri(height, width, -1, np.bool_)
 
 
 def by_qr(whole: Whole) -> Answer:
@@ -45,7 +63,7 @@ def by_qr(whole: Whole) -> Answer:
     triangle[: min(n, p + 1)] = _triangle(whole)
     if not triangle.diagonal()[:p].all():
         raise cannot_solve("qr")
-    root = linalg.solve_triangular(triangle[:p, :p], np.eye(p), check_finite=False).T
+    root = lapack.dtrtri(triangle[:p, :p])[0].T if p else np.zeros((0, 0))
     if not (np.abs(root) @ whole.noise < 1).all():
         raise cannot_solve("qr")
     slopes = linalg.solve_triangular(triangle[:p, :p], triangle[:p, p], check_finite=False)
@@ -91,8 +109,8 @@ class Spectrum:
         self.v, self.values, self.u, self.rank = v[:, kept], values[kept], u[kept], len(kept)
         self.root = (self.v / self.values).T / self.scale
         self.condition = float(self.values[0] / self.values[-1]) if self.rank else 1.0
-        null = _random_vectors(len(x))
-        for _ in range(2):
+        null = _random_vectors(len(x)) if self.rank < len(x) else np.zeros((N_PROBES, len(x)))
+        for _ in range(2 * (self.rank < len(x))):
             null -= null @ self.v @ self.v.T
         self.is_open = np.abs(null).max(axis=0) > min(1e-3, 1e3 * EPS * self.condition)
         self.null = null * self.is_open / np.where(self.scale < np.inf, self.scale, 1.0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ class StreamTable(Table):
     options: ReadOptions
     typed = True
     decimal_hint = ""
+    _share: float | None = None  # of the table that the pass under way has read
 
     @abstractmethod
     def pieces(self, readers: Mapping[str, ColumnReader], everything: bool) -> Iterator[Piece]:
@@ -98,7 +100,7 @@ class StreamTable(Table):
                 for name, reader in readers.items()
             }
             self.dates = frozenset(name for name in readers if readers[name].kind == "dates")
-            rows = range(start, start + piece.n_rows)
+            rows, self._share = range(start, start + piece.n_rows), piece.share
             yield Batch(columns, rows, _from(start, piece.locate)), piece
             start = rows.stop
             progress.report(piece.share)
@@ -124,9 +126,9 @@ class StreamTable(Table):
         if not more:
             columns = {name: _compact(column) for name, column in first.columns.items()}
             return MemorySource(columns, len(first.rows), first.locate)
-        return StreamSource(
-            first, chain(_handed_over([first, *more]), batches), one_pass, self.check_unchanged
-        )
+        cells = more[0].rows.stop * len(first.columns) / self._share if self._share else math.inf
+        begun = chain(_handed_over([first, *more]), batches)
+        return StreamSource(first, begun, one_pass, self.check_unchanged, cells)
 
 
 def _handed_over(batches: list[Batch]) -> Iterator[Batch]:
@@ -154,8 +156,9 @@ class StreamSource(Source):
         begun: Iterator[Batch],
         one_pass: Callable[[], Iterator[Batch]],
         check_unchanged: Callable[[], None],
+        cells: float,
     ) -> None:
-        """`begun` is a pass that has been started, to see what kinds of column it has."""
+        """`begun` is a pass that has been started, to see its columns and guess its `cells`."""
         self.factors = {
             name: len(column.labels)
             for name, column in first.columns.items()
@@ -163,7 +166,7 @@ class StreamSource(Source):
         }
         self._begun: Iterator[Batch] | None = begun
         self._one_pass, self._check_unchanged = one_pass, check_unchanged
-        self._cells: int | None = None
+        self._cells = 2 * cells  # nothing shows yet that there will be a second pass
         self._kept: list[Batch] | None = None
 
     def batches(self, width: int = 1, copies: bool = False) -> Iterator[Batch]:
@@ -172,10 +175,11 @@ class StreamSource(Source):
             yield from self._kept
             return
         batches, self._begun = self._begun or self._one_pass(), None
-        keep = self._cells is not None and self._cells <= _MOST_KEPT_CELLS
+        keep = self._cells <= _MOST_KEPT_CELLS
         kept, cells = [], 0
         for batch in batches:
             cells += len(batch.rows) * len(batch.columns)
+            keep &= cells <= _MOST_KEPT_CELLS
             if keep:
                 kept.append(batch)
             yield batch

@@ -11,7 +11,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator, Mapping
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import polars as pl
@@ -77,6 +77,7 @@ class DelimitedTable(StreamTable):
         self.names, self._header_line = found.names, found.line
         self._data_start = len("".join(lines[: found.line]).encode())
         self.decimal_hint = header.decimal_hint(found, self.delimiter)
+        self._line_counts = [0]  # before each piece
         self._starts_plain = [
             bool(_PLAIN_NUMBER.fullmatch("".join([row[j] for row in found.rows if j < len(row)])))
             for j in range(len(self.names))
@@ -106,10 +107,11 @@ class DelimitedTable(StreamTable):
             if share == 1:
                 self._check_end(data)
             columns = self._parse_regular(data, used, floats) or self._parse_any(data, used, number)
+            n_rows = len(columns[used[0]])
             return Piece(
                 {name: columns[j] for name, j in places.items()},
-                len(columns[used[0]]),
-                lambda row: self._locate(number, row),
+                n_rows,
+                lambda row: self._locate(number, row, n_rows),
                 share,
                 list(columns.values()) if everything else None,
             )
@@ -195,15 +197,26 @@ class DelimitedTable(StreamTable):
             j: pl.Series(cells, dtype=pl.String) for j, cells in zip(used, columns, strict=True)
         }
 
-    def _line(self, number: int, line: int) -> str:
+    def _lines_before(self, number: int) -> int:
         """Lines are counted only when a message needs one."""
-        before = sum(data.count(b"\n") for data, _ in islice(self._texts(), number))
-        return f"line {line + (before or self._header_line):,} of {self.title}"
+        if len(self._line_counts) <= number:
+            texts = islice(self._texts(), number)
+            self._line_counts = [0, *accumulate(_count_lines(data) for data, _ in texts)]
+        return self._line_counts[number] or self._header_line
 
-    def _locate(self, number: int, row: int) -> str:
+    def _line(self, number: int, line: int) -> str:
+        return f"line {line + self._lines_before(number):,} of {self.title}"
+
+    def _locate(self, number: int, row: int, n_rows: int) -> str:
+        if self._lines_before(number + 1) - self._lines_before(number) == n_rows:
+            return self._line(number, row + 1)
         data = next(islice(self._texts(), number, None))[0]
         rows = self._rows(data[self._data_start :] if number == 0 else data, number)
         return self._line(number, next(islice(rows, row, None), (row + 1,))[0])
+
+
+def _count_lines(data: bytes) -> int:
+    return count_byte(data, ord("\n")) + (not data.endswith(b"\n"))
 
 
 def _unsplittable(row: str) -> DataError:
