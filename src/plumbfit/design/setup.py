@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 
 from plumbfit.design import formula as formulas
 from plumbfit.design.base import Design, MatrixDesign
+from plumbfit.design.calls import Calls
 from plumbfit.design.checking import checked_calls
 from plumbfit.design.formula_design import FormulaDesign, wanted_columns
 from plumbfit.design.learning import learn
@@ -99,6 +102,35 @@ def _select(
     return table.select(wants, _read_sides(sides, table.is_remote)), keys  # type: ignore[return-value]
 
 
+_Prepared = tuple[formulas.Formula, Calls, dict[str, Want]]
+
+
+def _prepare(text: str, others: tuple[str, ...], functions: Mapping[str, Any]) -> _Prepared:
+    formula = formulas.expand(text, others)
+    wants = wanted_columns([formula.response, *formula.variables.values(), *formula.offsets])
+    wants = dict.fromkeys(formula.absorbed_columns, Want.LABELS) | wants
+    return formula, checked_calls(formula, functions), wants
+
+
+@functools.lru_cache(maxsize=64)
+def _shared(text: str, others: tuple[str, ...]) -> _Prepared:
+    return _prepare(text, others, {})
+
+
+def _prepared(text: str, others: tuple[str, ...], functions: Mapping[str, Any]) -> _Prepared:
+    """Fits of one formula share this work, unless it has calls that keep what they learn."""
+    if not functions and not (found := _shared(text, others))[1].order:
+        return found
+    return _prepare(text, others, functions)
+
+
+@functools.lru_cache(maxsize=64)
+def _fixed_design(
+    text: str, others: tuple[str, ...], labels: tuple[Hashable, ...], intercept: bool
+) -> FormulaDesign:
+    return FormulaDesign(*_shared(text, others)[:2], labels, intercept)
+
+
 def for_formula(
     text: str,
     data: Any,
@@ -111,31 +143,30 @@ def for_formula(
     """`more` are other columns to read, such as those that make groups."""
     left, named, has_dot = formulas.named_columns(text)
     side_columns = [values for values in sides.values() if isinstance(values, str)]
-    formula = formulas.expand(text)
-    calls = checked_calls(formula, functions)
+    formula, calls, wants = _prepared(text, (), functions)
     if intercept and not formula.intercept:
         raise OptionError("The formula removes the intercept, but intercept=True. Leave one out.")
     table = open_table(data, options, {*named, *side_columns, *more})
     if has_dot:
         taken = {"", *left, *side_columns, *wanted_columns(formula.offsets), *more}
         taken.update(formula.absorbed_columns)
-        formula = formulas.expand(text, tuple(n for n in map(str, table.names) if n not in taken))
-        calls = checked_calls(formula, functions)
+        others = tuple(name for name in map(str, table.names) if name not in taken)
+        formula, calls, wants = _prepared(text, others, functions)
     intercept = formula.intercept and intercept is not False and not formula.absorbed
     if not formula.terms and not intercept and not formula.absorbed:
         raise DataError("The formula has no terms and no intercept, so there is nothing to fit.")
     _refuse_second_intercept(formula.variables, intercept)
     for name in formula.removed:
         table.find(name)
-    wants = wanted_columns([formula.response, *formula.variables.values(), *formula.offsets])
-    wants = dict.fromkeys(formula.absorbed_columns, Want.LABELS) | wants
-    wants |= {name: want for name, want in more.items() if name not in wants}
+    wants = wants | {name: want for name, want in more.items() if name not in wants}
     source, keys = _select(table, wants, sides)
-    weighing = tuple(key for role, key in keys.items() if role not in LABELLING)
-    learn(calls, source, weighing, keys.get(Role.FREQUENCY))
-    design = FormulaDesign(
-        formula, calls, [key for key in source.factors if key in wants], intercept
-    )
+    labels = tuple(key for key in source.factors if key in wants)
+    if calls.order:
+        weighing = tuple(key for role, key in keys.items() if role not in LABELLING)
+        learn(calls, source, weighing, keys.get(Role.FREQUENCY))
+        design = FormulaDesign(formula, calls, labels, intercept)
+    else:
+        design = copy.copy(_fixed_design(text, formula.others, labels, intercept))
     design.date_columns = sorted(table.dates)
     return Setup(source, design, keys, table.index)
 

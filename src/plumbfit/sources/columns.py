@@ -17,7 +17,9 @@ from plumbfit.kernels.block import SMALL_CELLS
 from plumbfit.sources.base import Categories, Deferred, by_position
 from plumbfit.sources.forks import check_polars
 
+_FLOAT = np.dtype(np.float64)
 _DAY = np.timedelta64(1, "D")
+_MOST_LISTED = 1000  # rows, up to which Python is quicker than a query
 _LEAST_HASHED = 2**16  # rows, from which a compiled hash table pays for loading it
 
 
@@ -34,6 +36,18 @@ def _library_of_class(own: type) -> str:
         if package in ("numpy", "pandas", "polars", "pyarrow"):
             return package
     return ""
+
+
+def plain_floats(values: Any) -> Any:
+    """The column itself as an array, if it is float64 in one piece, as most are. Else None."""
+    library = library_of(values)
+    if library == "polars":
+        is_plain = type(getattr(values, "dtype", None)).__name__ == "Float64"
+        is_whole = is_plain and values.n_chunks() == 1 and not values.null_count()
+        return values.to_numpy() if is_whole else None
+    if getattr(values, "dtype", None) is not _FLOAT or values.ndim != 1:
+        return None
+    return values.values if library == "pandas" else values if type(values) is np.ndarray else None
 
 
 def read_column(
@@ -244,10 +258,10 @@ def _from_pandas(series: Any, what: str, as_labels: bool) -> Any:
 def _from_polars(series: Any, what: str, as_labels: bool) -> Any:
     import polars as pl
 
-    dtype = series.dtype
-    if type(dtype) is pl.Float64 and series.n_chunks() == 1 and not series.null_count():
-        return series.to_numpy()
+    if (floats := plain_floats(series)) is not None:
+        return floats
     check_polars()
+    dtype = series.dtype
     if isinstance(dtype, pl.String | pl.Categorical) or (as_labels and dtype == pl.Null):
         return _from_text(series if isinstance(dtype, pl.Categorical) else series.cast(pl.String))
     if isinstance(dtype, pl.Enum):
@@ -293,6 +307,10 @@ def _from_text(series: Any) -> Categories:
         if is_coded or labels.gather(codes).equals(series):  # else two labels share a hash
             column = Categories(codes, labels.to_list())
             return relabel(column, list(column.labels)) if series.null_count() else column
+    if len(series) <= _MOST_LISTED:
+        distinct: dict[Hashable, int] = {None: -1}
+        numbers = [distinct.setdefault(cell, len(distinct) - 1) for cell in series.to_list()]
+        return Categories(np.array(numbers, dtype=np.int32), list(distinct)[1:])
     series = series.cast(pl.String)
     labels = series.drop_nulls().unique(maintain_order=True)
     return Categories(_codes(series.cast(pl.Enum(labels))), labels.to_list())

@@ -45,9 +45,10 @@ def read_plain(cells: Any, mark: str) -> Any:
     import polars as pl
 
     check_polars()
-    if mark in (",", "?") and cells.str.contains(".", literal=True).any():
+    first = set(cells.head(100).to_list()) - {None}
+    if first and not any(LOOKS_LIKE.match(cell.strip()) for cell in first):  # plainly labels
         return None
-    if cells.head(100).drop_nulls().str.contains("[0-9]").mean() == 0:  # plainly labels
+    if mark in (",", "?") and cells.str.contains(".", literal=True).any():
         return None
     if mark == ",":
         cells = cells.str.replace(",", ".", literal=True)

@@ -14,7 +14,14 @@ import numpy as np
 from plumbfit.errors import DataError, quoted
 from plumbfit.sources import dates, numerals
 from plumbfit.sources.base import Categories, Want
-from plumbfit.sources.columns import holds_dates, library_of, read_column, relabel, without_unused
+from plumbfit.sources.columns import (
+    holds_dates,
+    library_of,
+    plain_floats,
+    read_column,
+    relabel,
+    without_unused,
+)
 from plumbfit.sources.options import ReadOptions
 
 # Missing in any column. The second set are words that may well be a label, such as a dose "None".
@@ -75,7 +82,9 @@ class ColumnReader:
         given = options.na_values
         # Naming the empty cell, or nothing, is the way to say that no other word is missing.
         is_whole_list = given is not None and (not given or "" in given)
-        self._marks = frozenset(["", *(given or ())]) | (frozenset() if is_whole_list else MARKS)
+        self._marks = MARKS
+        if given is not None:
+            self._marks = frozenset(["", *given]) | (frozenset() if is_whole_list else MARKS)
         self._loose_marks = frozenset() if is_whole_list else _MARKS_AMONG_NUMBERS
 
     @property
@@ -129,9 +138,14 @@ class ColumnReader:
 
     def read(self, values: Any, locate: Callable[[int], str]) -> Any:
         """Numbers, or `Categories` with the marks for missing values taken out."""
-        column = self._read(values, locate)
-        if self.kind == "numbers" and holds_dates(values):
-            self.kind = "dates"
+        column = None if self.kind == "labels" else plain_floats(values)
+        if column is not None:
+            self.kind, self._assumed = self.kind or "numbers", self.mark or "."
+            column = self._without_sentinels(column) if self._options.na_values else column
+        else:
+            column = self._read(values, locate)
+            if self.kind == "numbers" and holds_dates(values):
+                self.kind = "dates"
         if self._want is Want.DATES and self.kind == "numbers" and not self._typed:
             for row in np.flatnonzero(~np.isnan(column[:]))[:1].tolist():
                 raise DataError(

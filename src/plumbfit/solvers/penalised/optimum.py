@@ -78,7 +78,7 @@ class Objective:
         free, n_used = self.squares.free, int(np.count_nonzero(slopes))
         size = n_used + max(n_used // 2, _FEWEST_CANDIDATES)
         if not isinstance(self.squares, FromRows) or size >= np.count_nonzero(free):
-            return np.flatnonzero(free)
+            return free.nonzero()[0]
         scores = np.where(free, self._excess(gradient) / self.sizes, -np.inf)
         scores[slopes != 0] = np.inf
         return np.sort(np.argpartition(-scores, size)[:size])
