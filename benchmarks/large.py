@@ -49,7 +49,7 @@ def files(n_files):
 def ours(paths, **options):
     import plumbfit
 
-    found = best_time(lambda: plumbfit.fit(FORMULA, paths, **options).coef[1:6])
+    found = best_time(lambda: plumbfit.fit(FORMULA, paths, **options).coef[1:6], patience=3)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
     print(f"| Peak memory of the process for the next row: {peak:,.0f} MiB | | | | |", flush=True)
     return found
