@@ -267,3 +267,15 @@ def test_the_command_writes_a_report_and_shows_itself(data, model, words, files,
     code, _, errors = run(*arguments, stdin=(files / "all.csv").read_text())
     assert (code, errors) == (0, "") and re.search(words, text_of(page))
     assert shlex.split(code_of(page)) == ["plumbfit", *arguments]
+
+
+def test_a_wide_lasso_is_drawn_by_the_terms_that_it_chose(tmp_path):
+    X = np.random.default_rng(0).normal(size=(300, 50))
+    data = {f"g{j}": X[:, j] for j in range(50)} | {"y": 3 * X[:, 20] - 2 * X[:, 45]}
+    fit = plumbfit.fit("y ~ .", data, lasso=300)
+    ax = plot.coefficients(fit, ax=blank())
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["g20", "g45"]
+    assert ax.get_title("left") == "The other 48 of 50 are 0"
+    fit.report(data, tmp_path / "report.html")
+    titles = re.findall(r"<strong>(g\d+)</strong>", (tmp_path / "report.html").read_text("utf-8"))
+    assert titles[:2] == ["g20", "g45"]

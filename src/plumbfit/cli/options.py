@@ -4,22 +4,42 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from plumbfit.errors import OptionError, printable
+from plumbfit.errors import OptionError, printable, quoted
+
+
+def _refuse_misplaced(formula: str) -> str:
+    """The last argument is a path or one word if the formula is absent, first or unquoted."""
+    if "~" not in formula and (os.path.exists(formula) or not re.search("[=+]", formula)):
+        raise OptionError(
+            f"The last argument must be the FORMULA, but it is {quoted(formula)}. Put the formula "
+            'after the data, and in quotes: data.csv "y ~ a + b".'
+        )
+    return formula
+
 
 Data = Annotated[
     list[str],
     Argument(
-        metavar="DATA...",
+        metavar="DATA",
         help="CSV or other text (also gzipped), Parquet, Arrow, JSON Lines or xlsx; "
         "several such files, a folder or a glob; - is standard input.",
     ),
 ]
-Formula = Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ a + log(b) + group".')]
+Formula = Annotated[
+    str,
+    Argument(
+        metavar="FORMULA",
+        help='In quotes, such as "y ~ a + log(b) + group".',
+        callback=_refuse_misplaced,
+        is_eager=True,  # else a lone path counts as the formula, and DATA is said to be missing
+    ),
+]
 Sheet = Annotated[
     str | None, Option(metavar="NAME", help="The sheet of a workbook, or its number from 0.")
 ]
@@ -45,8 +65,6 @@ Dayfirst = Annotated[
 Columns = Annotated[
     str | None, Option(metavar="A,B,...", help="Names for all of the file's columns, in order.")
 ]
-
-
 Json = Annotated[bool, Option("--json", help="Print one JSON object, not text.")]
 Level = Annotated[float, Option(metavar="SHARE", help="The confidence of the intervals.")]
 READING = {

@@ -45,6 +45,7 @@ def as_flags(message: str) -> str:
         return " " + text if match[0].startswith(",") else text
 
     message = _KEYWORD.sub(flag, message)
+    message = re.sub(rf"^(?=({_NAMES}|level|seed) must )", "--", message)
     if message.startswith("Gradient descent"):
         message = re.sub(
             r"learning_rate|max_steps|(?<=pass )steps",

@@ -35,6 +35,24 @@ def _strongest(fit: Fit, names: list[str]) -> tuple[list[str], str]:
     return [name for name in names if name in chosen], how
 
 
+def zeros_of(fit: Fit) -> set[str]:
+    """The terms that a lasso or a bound has set to 0."""
+    pairs = zip(fit.names, fit.coef, strict=True)
+    return {name for name, coef in pairs if not coef} if fit.penalty else set()
+
+
+def default_terms(fits: Sequence[Fit]) -> tuple[list[str], str]:
+    """What `coefficients` draws and, if that is not every slope, how it was chosen."""
+    names = _slopes(list(dict.fromkeys(name for fit in fits for name in fit.names)))
+    if len(names) <= MOST_COEFFICIENTS:
+        return names, ""
+    zeros = set.intersection(*map(zeros_of, fits))
+    kept = [name for name in names if name not in zeros]
+    if 0 < len(kept) <= MOST_COEFFICIENTS:
+        return kept, f"The other {len(names) - len(kept):,} of {len(names):,} are 0"
+    return _strongest(fits[0], names)
+
+
 def height_for(n_rows: int) -> float:
     """In inches."""
     return max(2.0, 1.1 + 0.24 * n_rows)
@@ -48,10 +66,11 @@ def coefficients(
     `terms` names those to draw. The default is all but the intercept, up to 30.
     """
     named = [(name, inputs.checked(fit)) for name, fit in inputs.labelled(fits)]
-    every, how = list(dict.fromkeys(name for _, fit in named for name in fit.names)), ""
-    names = _slopes(every) if terms is None else [every[j] for j in inputs.positions(every, terms)]
-    if terms is None and len(names) > MOST_COEFFICIENTS:
-        names, how = _strongest(named[0][1], names)
+    if terms is None:
+        names, how = default_terms([fit for _, fit in named])
+    else:
+        every = list(dict.fromkeys(name for _, fit in named for name in fit.names))
+        names, how = [every[j] for j in inputs.positions(every, terms)], ""
     bounds = [fit.conf_int(level) for _, fit in named]
     ax, marks = canvas.axes(ax, height_for(len(names) * (len(named) + 1) // 2)), []
     for number, ((label, fit), ends) in enumerate(zip(named, bounds, strict=True)):

@@ -55,6 +55,7 @@ def _address(draw: Callable[[Axes], object], height: float) -> str:
 def of(fit: Fit, sweep: Sweep) -> list[Picture]:
     """The most telling first. It raises unless the rows are those of the fit."""
     columns = [] if sweep.problem.is_sparse else curves.columns_of(fit)
+    columns.sort(key=estimates.zeros_of(fit).__contains__)  # those with a flat effect come last
     held = curves.typical(fit, sweep) if columns else None
     effects = [curves.Effect(fit, name, held) for name in columns[:MOST_EFFECTS] if held]
     found = {name: checks.CHECKS[name].summary(fit) for name in checks.available(fit)}
@@ -73,7 +74,7 @@ def of(fit: Fit, sweep: Sweep) -> list[Picture]:
             draw = partial(checks.CHECKS[name].draw, summary, fit, sweep, 3)
             add("checks", *_CHECKS[name], draw, _HEIGHT)
         if len(fit.names) - fit._record.design.intercept > 1:
-            height = estimates.height_for(min(len(fit.names), estimates.MOST_COEFFICIENTS))
+            height = estimates.height_for(len(estimates.default_terms([fit])[0]) + 1)
             caption = "Each is in the units of its own term."
             add("table", "Coefficients", caption, lambda ax: plot.coefficients(fit, ax=ax), height)
         if fit.penalty is not None and fit.penalty.path is not None:
