@@ -5,13 +5,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from findings import codes
 from numpy.testing import assert_allclose
 
 import plumbfit
-
-
-def codes(fit):
-    return [finding.code for finding in fit.findings]
 
 
 def with_terms(seed=0, **factors):

@@ -1,8 +1,6 @@
 """Dask frames and arrays give the fit of their rows, which stay where they are."""
 
 import os
-import subprocess
-import sys
 import threading
 from collections import Counter
 from pathlib import Path
@@ -16,6 +14,7 @@ import parted
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from parted import assert_same_fit
+from processes import python
 
 import plumbfit
 from plumbfit import DataError, GradientDescent, PlumbfitError, Quantile, SolverError
@@ -289,7 +288,7 @@ def test_importing_and_fitting_do_not_import_dask():
         "import sys, plumbfit; plumbfit.fit('y ~ x', {'x': [1, 2, 3], 'y': [1, 2, 4]});"
         "assert 'dask' not in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+    python(code)
 
 
 class TestOnACluster:

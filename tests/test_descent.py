@@ -4,10 +4,12 @@ import pickle
 
 import numpy as np
 import pytest
+from exact import with_ones
+from findings import codes
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import g, i, w, y, y2, z
-from test_losses import OWN, codes, name
-from test_quantile import rows_of, with_ones
+from test_losses import OWN, name
+from test_quantile import rows_of
 
 import plumbfit
 from plumbfit import GradientDescent, Huber, Power

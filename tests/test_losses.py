@@ -5,10 +5,12 @@ import tracemalloc
 import numpy as np
 import polars as pl
 import pytest
+from exact import with_ones
+from findings import codes
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import e, g, i, w, y, y2, yq, z
 from scipy.optimize import brentq, minimize
-from test_quantile import KINDS, rows_of, with_ones
+from test_quantile import KINDS, rows_of
 
 import plumbfit
 from plumbfit import GradientDescent, Huber, Power, Quantile
@@ -56,10 +58,6 @@ BUILT_IN = ["absolute", Quantile(0.3), "huber", Huber(1), Power(1.5), Power(4)]
 
 def name(value):
     return type(value).__name__ if value in OWN else str(value)
-
-
-def codes(fit):
-    return {finding.code for finding in fit.findings}
 
 
 def assert_stationary(fit, loss, A, y, w=1.0):

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from findings import codes
 from numpy.testing import assert_allclose
 from samples import g, i, w, y, y2, yq, z
 
@@ -79,6 +80,6 @@ def test_absorbed_effects_in_two_groups():
     assert_allclose(fit.coef, peer.params[:1], rtol=1e-12)
     assert_allclose(fit.predict(DATA | {"part": part}), peer.fittedvalues, rtol=1e-12)
     assert_allclose(fit.effects["g"]["b"], peer.params[-1], rtol=1e-11)
-    assert [finding.code for finding in fit.findings] == ["singletons", "disconnected"]
+    assert codes(fit) == ["singletons", "disconnected"]
     with pytest.warns(plumbfit.UndeterminedWarning):
         fit.predict({"z": [0], "part": [0], "g": ["c"]})

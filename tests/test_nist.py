@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from exact import agreement
+from findings import codes
 from numpy.testing import assert_allclose
 
 import plumbfit
@@ -44,7 +45,7 @@ def test_certified_coefficients_survive_many_batches(reference, name):
 def test_an_exact_fit_has_no_residual(reference, name):
     fit = plumbfit.fit(*certified(reference, name)[:2])
     assert fit.objective == 0
-    assert [finding.code for finding in fit.findings] == ["exact-fit"]
+    assert codes(fit) == ["exact-fit"]
 
 
 def test_height_from_shoe_prints(reference):

@@ -7,6 +7,7 @@ import exact
 import numpy as np
 import pandas as pd
 import pytest
+from findings import codes
 from flint import fmpq, fmpq_mat
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -15,10 +16,6 @@ from sklearn.linear_model import ElasticNet
 
 import plumbfit
 from plumbfit.solvers.penalised import route
-
-
-def codes(fit):
-    return [finding.code for finding in fit.findings]
 
 
 def exact_ridge(X, y, ridge, weights=None, intercept=True):

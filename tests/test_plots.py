@@ -1,8 +1,6 @@
 """What the plots draw is checked against NumPy, SciPy and statsmodels."""
 
 import io
-import subprocess
-import sys
 
 import matplotlib
 import numpy as np
@@ -12,6 +10,7 @@ import statsmodels.formula.api as smf
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from processes import python
 from scipy import stats
 
 import plumbfit
@@ -343,8 +342,5 @@ for use in (lambda: plumbfit.plot, lambda: fit.report([0, 1, 2], [1, 2, 4], "nev
         assert isinstance(error, plumbfit.PlumbfitError)
         print(error)
 """
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    )
-    first, second = done.stdout.splitlines()
+    first, second = python(script)
     assert first == second and "matplotlib" in first and first.endswith('pip install ".[plot]"')

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from exact import with_ones
+from findings import codes
 from numpy.testing import assert_allclose
 from samples import i, yq
 from scipy.optimize import linprog
@@ -12,10 +14,6 @@ from plumbfit import Quantile
 
 def check_loss(r, tau, w=1.0):
     return np.sum(w * r * (tau - (r < 0)))
-
-
-def with_ones(X):
-    return np.column_stack([np.ones(len(X)), X])
 
 
 def least_loss(A, y, tau, w):
@@ -108,7 +106,7 @@ def test_not_unique_is_reported_just_when_it_is_so(seed):
     n, tau = rng.integers(8, 30), rng.choice([0.25, 0.5, 0.6])
     X, y = rng.integers(0, 3, (n, 2)).astype(float), rng.integers(0, 6, n).astype(float)
     fit = plumbfit.fit(X, y, loss=Quantile(tau), cov="none")
-    is_reported = "not-unique" in {finding.code for finding in fit.findings}
+    is_reported = "not-unique" in codes(fit)
     assert is_reported != has_one_minimum(with_ones(X), y, tau, fit.coef)
 
 
@@ -117,7 +115,7 @@ def test_an_intercept_alone_is_the_sample_median(n):
     y = np.random.default_rng(n).standard_normal(n)
     fit = plumbfit.fit("y ~ 1", {"y": y}, loss="absolute")
     assert np.abs(np.sort(y)[[(n - 1) // 2, n // 2]] - fit.coef[0]).min() < 1e-15
-    assert ("not-unique" in {finding.code for finding in fit.findings}) == (n % 2 == 0)
+    assert ("not-unique" in codes(fit)) == (n % 2 == 0)
 
 
 @pytest.mark.parametrize(("n", "tau"), [(3000, 0.3), (60_000, 0.5), (60_000, 0.9), (60_000, 1e-5)])
@@ -126,7 +124,7 @@ def test_folding_the_far_rows_keeps_the_exact_optimum(kind, n, tau):
     X, y = rows_of(kind, n)
     fit = plumbfit.fit(X, y, loss=Quantile(tau), cov="none")
     assert_balanced(with_ones(X), y, tau, fit.coef)
-    assert "few-digits" not in {finding.code for finding in fit.findings}
+    assert "few-digits" not in codes(fit)
 
 
 @pytest.mark.parametrize(("n", "seed"), [(15, 2403), (200, 4544), *((15, k) for k in range(20))])

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from findings import codes
 from numpy.testing import assert_allclose
 
 import plumbfit
@@ -66,7 +67,7 @@ def test_every_field_agrees_with_r(case):
 
 def check_other_loss(case, fit, expected):
     is_unique, coef = expected.pop("unique", True), expected.pop("coef")
-    assert is_unique == ("not-unique" not in [finding.code for finding in fit.findings])
+    assert is_unique == ("not-unique" not in codes(fit))
     if is_unique:
         close(fit.coef, by_name(fit, coef), 1e-7)
     for name in {"objective", "scale"} & set(expected):

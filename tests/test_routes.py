@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from findings import codes
 from numpy.testing import assert_allclose
 
 import plumbfit
@@ -39,7 +40,7 @@ def draw(seed):
 def results(formula, data, options):
     fit = plumbfit.fit(formula, data, **options)
     found = {"objective": fit.objective, "nobs": fit.nobs, "rank": fit.rank}
-    if "not-unique" in [finding.code for finding in fit.findings]:
+    if "not-unique" in codes(fit):
         return found
     rows, new = fit.diagnose(data).rows, fit.intervals(data, weights=2.0)
     found |= {"coef": fit.coef, "leverage": rows["leverage"], "cooks": rows["cooks_distance"]}

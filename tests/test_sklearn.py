@@ -1,8 +1,6 @@
 """The estimators, beside scikit-learn's own and inside its tools."""
 
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -11,6 +9,7 @@ import pytest
 import sklearn
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
+from processes import python
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.base import clone
@@ -344,6 +343,5 @@ try:
 except plumbfit.MissingExtraError as error:
     print(error)
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    (line,) = done.stdout.splitlines()
+    (line,) = python(script)
     assert line.endswith('pip install ".[sklearn]"')

@@ -5,6 +5,7 @@ import tracemalloc
 import exact
 import numpy as np
 import pytest
+from findings import codes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -167,7 +168,7 @@ def test_the_iterative_route_names_only_remedies_that_it_accepts(iterative):
     X, y = sample()
     matrix = sparse.csr_array(X[:, [0, 1, 1]])
     fit = plumbfit.fit(matrix, y)
-    assert [finding.code for finding in fit.findings] == ["iterative", "collinear"]
+    assert codes(fit) == ["iterative", "collinear"]
     with pytest.raises(plumbfit.CollinearityError) as refusal:
         plumbfit.fit(matrix, y, collinear="error")
     assert "drop" not in fit.summary() + str(refusal.value)
