@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.api.each_group import fit_each
+from plumbfit.api.file_types import typed
 from plumbfit.api.plan import Plan, keyword_plan
 from plumbfit.design import setup, windows
 from plumbfit.design.formula_design import FormulaDesign
@@ -25,6 +26,7 @@ from plumbfit.solvers import many
 from plumbfit.sources.base import Batch, Categories, Role, Want
 from plumbfit.sources.collecting import Groups, as_labels, collect, groups_in
 from plumbfit.sources.columns import without_unused
+from plumbfit.sources.tables import reopenable
 
 
 @np.errstate(all="ignore")
@@ -123,6 +125,7 @@ def fit_rolling(
     plan = keyword_plan(options, fit_rolling, formula)
     _check_rolling(plan, span, on, min_rows)
     wants = dict.fromkeys(by, Want.LABELS) | ({} if on is None else {on: Want.NUMBERS})
+    data = reopenable(data)
     problem, index = _open(formula, data, plan, wants)
     _check_rolling_design(_design(problem), span, on)
     source = collect(problem.source)
@@ -135,7 +138,7 @@ def fit_rolling(
             f"{problem.design.width - 2:,}. Move a factor with many levels to by, or leave it out."
         )
 
-    zone = windows.time_zone(data, on) if on is not None and span.is_calendar else None
+    zone = windows.time_zone(typed(data), on) if on is not None and span.is_calendar else None
     spans = windows.spans(whole, span, on, by, zone)
     if by:
         _check_groups(plan, by, source.n_rows - spans.unlabelled, spans.unlabelled)

@@ -11,6 +11,8 @@ from plumbfit.errors import CollinearityError
 from plumbfit.inference import sandwich, smearing
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.findings import describe_dependence
+from plumbfit.inference.left_out import relation_of
+from plumbfit.inference.resolution import refuse_rounded
 from plumbfit.inference.wide_findings import describe_left_out
 from plumbfit.kernels.block import Combination
 from plumbfit.losses import Squared
@@ -48,6 +50,7 @@ def run(problem: Problem, plan: Plan, pandas: bool) -> Record:
 def _record(problem: Problem, solution: Solution, settings: Settings) -> Record:
     design, survey = problem.design, problem.survey
     assert survey is not None
+    refuse_rounded(problem, solution.extent, survey.ranges)
     return Record(design, solution, survey.dropped, settings, solution.extent.n_rows, survey.ranges)
 
 
@@ -86,6 +89,8 @@ def _absorbed(problem: Problem, plan: Plan, settings: Settings) -> Record:
     absorbed = record.design.absorbed = effects_of(within)
     if plan.collinear == "error" and record.solution.dependence is not None:
         raise _collinear(describe_left_out(record.design, record.solution))
+    if record.solution.dependence is not None:
+        record.relation = relation_of(within, record.solution, absorbed)
     nobs = _nobs(within.problem, own)
     df = max(0, nobs - own.rank - absorbed.df())
     if plan.cov == "none" or (plan.cov != "classical" and not own.rank):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from plumbfit.api.file_types import typed
 from plumbfit.api.plan import DEFAULTS, Functions, Plan, checked_functions, keyword_plan
 from plumbfit.api.running import run
 from plumbfit.design import formula as formulas
@@ -28,8 +29,9 @@ from plumbfit.solvers.solution import Extent
 from plumbfit.solvers.units import refuse_extremes
 from plumbfit.sources.base import Role
 from plumbfit.sources.columns import read_column
-from plumbfit.sources.frames import FrameTable, is_frame, is_lazy
+from plumbfit.sources.frames import FrameTable, is_dask, is_frame, is_lazy
 from plumbfit.sources.options import read_options
+from plumbfit.sources.tables import reopenable
 
 _SECOND_PASS = "needs a second pass over the rows, which a stream does not keep"
 
@@ -65,6 +67,7 @@ class Stream:
         """Add the rows of a frame, a dict or files. If that raises, nothing was added."""
         plan, design = self._plan, self._tally.design
         options = read_options(asdict(plan.reading) | reading, self.update)
+        batch = reopenable(batch)
         if design is None:
             rows = setup.for_formula(
                 self._formula, batch, plan.sides, plan.intercept, plan.functions, options
@@ -130,7 +133,10 @@ class Stream:
 def _ranked(seen: Seen, design: FormulaDesign, batch: Any) -> Seen:
     """A categorical's levels by their places among all it has, since a batch may use only some."""
     ordered = [name for name, ranks in seen.items() if None not in ranks.values()]
-    if not ordered or not is_frame(batch):
+    if not ordered:
+        return seen
+    batch = batch._meta if is_dask(batch) else typed(batch)
+    if not is_frame(batch):
         return seen
     table, found = FrameTable(batch.clear().collect() if is_lazy(batch) else batch), dict(seen)
     for name in ordered:

@@ -31,8 +31,11 @@ LEAST_SPREAD = 0.1  # the standard deviation of the residuals' size, relative to
 LEAST_JOINT_SPREAD = 0.02  # R² of the squared residuals on all terms
 LEAST_CORRELATION = 0.1
 LEAST_OUTLIER = 0.01  # share of the residual sum of squares
+LEAST_WILD = 0.2  # the same, from which outliers would decide the other tests
 _SAMPLE_CELLS = 30_000
+_MOST_WILD = 5
 _MOST_COLUMNS = 50  # that are tried one by one
+_NOISE = 1e-9  # relative: what is left of a sum that cancels
 FITTED = "the fitted value"
 
 
@@ -95,6 +98,26 @@ def _sample(passes: Passes, solution: Solution) -> _Sample:
     return _Sample(names, x, basis, r / (np.abs(r).max() or 1.0), weights, counts)
 
 
+def _without_wildest(sample: _Sample, n_wild: int) -> _Sample:
+    """The other rows, with the residuals of a fit to them alone."""
+    weights, counts, r = sample.weights, sample.counts, sample.residuals
+    for _ in range(n_wild):
+        q = sample.basis * np.sqrt(weights)
+        inverse = np.linalg.pinv(q @ q.T, rcond=1e-12, hermitian=True)
+        rest = 1 - np.einsum("ij,ij->j", inverse @ q, q)
+        worst = np.argmax(r * r * weights / np.maximum(rest, _NOISE))
+        is_other = np.arange(len(r)) != worst
+        weights, counts = weights * is_other, counts * is_other
+        q = sample.basis * np.sqrt(weights)
+        r = r - np.linalg.lstsq(q @ q.T, q @ (r * np.sqrt(weights)), rcond=1e-12)[0] @ sample.basis
+    kept = counts > 0
+    r, x, counts = r[kept], sample.x[:, kept], counts[kept]
+    size = np.abs(r).max()
+    r = r / size if size > _NOISE else 0 * r
+    x = x - np.average(x, axis=1, weights=counts)[:, None]
+    return _Sample(sample.names, x, sample.basis[:, kept], r, weights[kept], counts)
+
+
 def _spread_trend(sample: _Sample) -> Trend | None:
     """Glejser's test: the size of the residuals against each column."""
     x, counts, n = sample.x, sample.counts, sample.counts.sum()
@@ -126,13 +149,20 @@ def assumption_findings(
     if not inspection.is_testable:
         return list(filter(None, [_influence(inspection, ())]))
     design, sample = passes.problem.design, _sample(passes, solution)
-    curvature = _curvature(design, inspection, _bend_trend(sample))
-    spread = _spread(design, inspection, _spread_trend(sample), cov)
+    # Wild rows pass for a bend or a trend. They can be taken out of the sample, but not out of the
+    # sums over all rows, which then go unused.
+    squares = [s.studentized**2 for s in _far_out(inspection, 1.0)]
+    is_wild = sum(squares) * (1 - LEAST_WILD) > LEAST_WILD * inspection.df
+    if is_wild:
+        sample = _without_wildest(sample, min(len(squares), _MOST_WILD))
+    overall = None if is_wild else inspection
+    curvature = _curvature(design, overall, _bend_trend(sample))
+    spread = _spread(design, overall, _spread_trend(sample), cov)
     outliers = _outliers(inspection, spread is not None)
     found = [
         curvature,
         spread,
-        _serial(inspection, cov, curvature is not None),
+        None if is_wild else _serial(inspection, cov, curvature is not None),
         outliers,
         _influence(inspection, outliers.rows if outliers else ()),
         None if outliers else _shape(inspection),
@@ -140,8 +170,10 @@ def assumption_findings(
     return list(filter(None, found))
 
 
-def _curvature(design: Design, inspection: Inspection, bend: Trend | None) -> Finding | None:
+def _curvature(design: Design, inspection: Inspection | None, bend: Trend | None) -> Finding | None:
     if not (bend and bend.pvalue < LEVEL * 0.75 and bend.size > LEAST_CURVATURE):
+        if inspection is None:
+            return None
         reset = inspection.curvature()
         share = 1 / (1 + reset.df_resid / np.float64(reset.statistic * reset.df))
         if not (reset.pvalue < LEVEL / 4 and share > LEAST_CURVATURE):
@@ -167,11 +199,13 @@ def _straighten(design: Design, name: str) -> str:
 
 
 def _spread(
-    design: Design, inspection: Inspection, trend: Trend | None, cov: str
+    design: Design, inspection: Inspection | None, trend: Trend | None, cov: str
 ) -> Finding | None:
     if trend and trend.pvalue < LEVEL and abs(trend.size) > LEAST_SPREAD:
         how = f"{'grows' if trend.size > 0 else 'shrinks'} with {printable(trend.name)}"
         pvalue, terms = trend.pvalue, trend.terms
+    elif inspection is None:
+        return None
     else:
         # This one also sees groups that differ in their spread but not in their mean.
         joint = inspection.spread(design.intercept)
@@ -209,11 +243,15 @@ def _serial(inspection: Inspection, cov: str, is_curved: bool) -> Finding | None
     )
 
 
+def _far_out(inspection: Inspection, allowance: float) -> list[Suspect]:
+    df, n = inspection.df - 1, inspection.nobs
+    suspects = inspection.suspects if df > 0 else []
+    return [s for s in suspects if t_pvalue(s.studentized / allowance, df) * n < LEVEL]
+
+
 def _outliers(inspection: Inspection, is_uneven: bool) -> Finding | None:
     # Where the spread is unequal, ordinary rows at the wide end lie far out by the overall sigma.
-    df, n, allowance = inspection.df - 1, inspection.nobs, 1.5 if is_uneven else 1.0
-    suspects = inspection.suspects if df > 0 else []
-    found = [s for s in suspects if t_pvalue(s.studentized / allowance, df) * n < LEVEL]
+    df, found = inspection.df - 1, _far_out(inspection, 1.5 if is_uneven else 1.0)
     if not found:
         return None
     found.sort(key=lambda s: -abs(s.studentized))

@@ -17,7 +17,8 @@ from plumbfit.errors import count, listing, printable, quoted
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.distributions import Test, p_text
 from plumbfit.inference.inflation import inflation
-from plumbfit.solvers.solution import Dependence, Outcome, Solution
+from plumbfit.kernels.doubled import EPS, Doubled
+from plumbfit.solvers.solution import Dependence, Outcome, Solution, digits_of, sum_of_squares
 
 _FEW_DIGITS = 8
 _MOST_GROUPS = 5
@@ -99,8 +100,19 @@ def general_findings(design: Design, solution: Solution, converged: bool) -> Ite
         )
         remedy = "Remove terms that nearly repeat others; a textbook solver also loses digits."
         yield Finding("few-digits", "warning", message, remedy)
+    elif (digits := _stderr_digits(solution)) < _FEW_DIGITS:
+        message = f"Only about {count(digits // 1, 'digit')} of the standard errors can be trusted."
+        yield Finding("few-digits", "warning", message, "Remove terms that nearly repeat others.")
     if isinstance(design, FormulaDesign):
         yield from _level_findings(design)
+
+
+def _stderr_digits(solution: Solution) -> float:
+    """Coefficients are corrected by further passes, but a double-double factor is not."""
+    if not isinstance(solution.root, Doubled) or not solution.residual_norm:
+        return math.inf
+    scaled = solution.root.hi * solution.extent.lengths[:-1]
+    return digits_of(EPS**2 * sum_of_squares(scaled))
 
 
 def _level_findings(design: FormulaDesign) -> Iterator[Finding]:

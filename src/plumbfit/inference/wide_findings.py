@@ -66,7 +66,7 @@ def absorbed_findings(design: Design, solution: Solution, df_resid: int) -> Iter
     assert absorbed is not None
     if terms := _left_out(design, solution):
         message = describe_left_out(design, solution)
-        message += " Such a term has no coefficient, and predictions ignore it."
+        message += " Such a term has no coefficient, so the effect of changing it is unknown."
         remedy = "Remove it, or absorb fewer factors."
         yield Finding("absorbed-term", "warning", message, remedy, terms)
     if absorbed.singletons:

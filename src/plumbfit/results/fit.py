@@ -14,6 +14,7 @@ from plumbfit.errors import OptionError
 from plumbfit.inference import findings, hypotheses, laboratory, wide_findings
 from plumbfit.inference.distributions import Test
 from plumbfit.inference.findings import Finding
+from plumbfit.inference.resolution import resolution_findings
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import Array
 from plumbfit.kernels.threads import cached_property
@@ -41,13 +42,16 @@ class Fit(Estimates):
         """Those that need no further pass. `diagnose` gives the rest."""
         record = self._record
         design, solution = record.design, record.solution
+        coarse = resolution_findings(design, solution.extent, record.ranges)
         if record.penalty is not None:
-            return tuple(wide_findings.penalty_findings(design, solution, record.penalty))
+            return *coarse, *wide_findings.penalty_findings(design, solution, record.penalty)
         if design.absorbed is not None:
             own = wide_findings.absorbed_findings(design, solution, self.df_resid)
-            return *own, *findings.covariance_findings(design, solution, self._covariance, None)
+            errors = findings.covariance_findings(design, solution, self._covariance, None)
+            return *coarse, *own, *errors
         is_iterative = record.settings.solver == "iterative"
         return (
+            *coarse,
             *(wide_findings.iterative_findings() if is_iterative else ()),
             *findings.structural_findings(
                 design, solution, record.settings.collinear, self.converged, not is_iterative

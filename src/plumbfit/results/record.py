@@ -1,4 +1,4 @@
-"""Everything that a fit remembers. This, and nothing else, is what a model file holds."""
+"""Everything that a fit remembers. Its fields, and nothing else, are what a model file holds."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from plumbfit.design.base import Design
 from plumbfit.design.screening import Dropped
 from plumbfit.errors import OptionError
 from plumbfit.inference.covariance import Covariance
+from plumbfit.inference.left_out import Relation
 from plumbfit.losses import SQUARED, Absolute, Huber, Loss, Power, Quantile, Squared
 from plumbfit.solvers.penalised.settings import Penalty
 from plumbfit.solvers.smooth import HUBER_THRESHOLD
@@ -43,7 +44,7 @@ class Settings:
             self.loss_value = next(iter(vars(loss).values()), None)
 
 
-@dataclass(slots=True)
+@dataclass
 class Record:
     design: Design
     solution: Solution  # its extent counts each row as often as it occurs
@@ -56,6 +57,9 @@ class Record:
     smearing: float | None = None  # for a response that is a logarithm; NaN from a stream
     penalty: Penalty | None = None
 
+    def __post_init__(self) -> None:
+        self.relation: Relation | None = None  # of the terms that absorbed effects explain
+
     @property
     def has_smearing(self) -> bool:
         return self.smearing is None or not math.isnan(self.smearing)
@@ -63,9 +67,8 @@ class Record:
     @property
     def may_be_undetermined(self) -> bool:
         """Whether some new rows could have no single prediction."""
-        if (absorbed := self.design.absorbed) is not None:
-            return bool(absorbed.splits)
-        return self.solution.dependence is not None
+        absorbed = self.design.absorbed
+        return self.solution.dependence is not None or bool(absorbed and absorbed.splits)
 
     @property
     def is_special(self) -> bool:
