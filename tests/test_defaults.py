@@ -1,5 +1,7 @@
 """Cases in which the default settings could give a wrong result without a word."""
 
+from pathlib import Path
+
 import exact
 import numpy as np
 import pandas as pd
@@ -92,6 +94,13 @@ def test_windows_follow_the_time_zone_of_a_file(source):
     nobs = plumbfit.fit_rolling("y ~ 1", source(data), "1d", on="t").nobs
     assert nobs[times.get_loc("2024-03-31 12:00")] == 23
     assert np.array_equal(nobs, plumbfit.fit_rolling("y ~ 1", data, "1d", on="t").nobs)
+
+
+def test_windows_take_their_dates_from_the_names_of_folders():
+    for day in (1, 2, 4):
+        Path(f"rows/day=2024-01-0{day}").mkdir(parents=True)
+        pl.DataFrame({"y": [day]}).write_parquet(f"rows/day=2024-01-0{day}/part.parquet")
+    assert plumbfit.fit_rolling("y ~ 1", "rows", "2d", on="day").nobs.tolist() == [1, 2, 1]
 
 
 def listed(data):

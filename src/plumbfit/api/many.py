@@ -138,7 +138,7 @@ def fit_rolling(
             f"{problem.design.width - 2:,}. Move a factor with many levels to by, or leave it out."
         )
 
-    zone = windows.time_zone(typed(data), on) if on is not None and span.is_calendar else None
+    zone = windows.time_zone(typed(data, [on]), on) if on is not None and span.is_calendar else None
     spans = windows.spans(whole, span, on, by, zone)
     if by:
         _check_groups(plan, by, source.n_rows - spans.unlabelled, spans.unlabelled)

@@ -135,12 +135,14 @@ def _ranked(seen: Seen, design: FormulaDesign, batch: Any) -> Seen:
     ordered = [name for name, ranks in seen.items() if None not in ranks.values()]
     if not ordered:
         return seen
-    batch = batch._meta if is_dask(batch) else typed(batch)
+    columns = {
+        name: next(iter(wanted_columns([design.formula.variables[name]]))) for name in ordered
+    }
+    batch = batch._meta if is_dask(batch) else typed(batch, columns.values())
     if not is_frame(batch):
         return seen
     table, found = FrameTable(batch.clear().collect() if is_lazy(batch) else batch), dict(seen)
-    for name in ordered:
-        column = next(iter(wanted_columns([design.formula.variables[name]])))
+    for name, column in columns.items():
         labels = read_column(table.column(table.find(column)), column, as_labels=True).labels
         places = {label: k for k, label in enumerate(labels)}
         found[name] = {level: places.get(level) for level in seen[name]}
