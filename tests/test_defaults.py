@@ -36,7 +36,7 @@ def test_a_new_value_of_an_absorbed_term_is_undetermined(terms):
     with pytest.warns(UndeterminedWarning, match="1 row, starting with row 7"):
         fit.predict(new)
     fit.save("model.json")
-    with pytest.warns(UndeterminedWarning, match="saved model"):
+    with pytest.warns(UndeterminedWarning, match="1 row, starting with row 7"):
         plumbfit.load("model.json").predict(new)
 
 

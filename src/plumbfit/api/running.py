@@ -90,7 +90,7 @@ def _absorbed(problem: Problem, plan: Plan, settings: Settings) -> Record:
     if plan.collinear == "error" and record.solution.dependence is not None:
         raise _collinear(describe_left_out(record.design, record.solution))
     if record.solution.dependence is not None:
-        record.relation = relation_of(within, record.solution, absorbed)
+        record.relation = relation_of(within, record.solution)
     nobs = _nobs(within.problem, own)
     df = max(0, nobs - own.rank - absorbed.df())
     if plan.cov == "none" or (plan.cov != "classical" and not own.rank):

@@ -57,10 +57,13 @@ class Absorbed:
         found = [levels_in(batch, names) for names in columns]
         return [e.levels.numbers(c)[c.codes] for e, c in zip(self.effects, found, strict=True)]
 
-    def of(self, batch: Batch, columns: Sequence[Sequence[str]]) -> Array:
-        """Each row's sum of effects, or NaN if a level is missing or new."""
-        pairs = zip(self.effects, self._numbers(batch, columns), strict=True)
-        return np.sum([np.where(k < 0, np.nan, e.values[k.clip(0)]) for e, k in pairs], axis=0)
+    def of(
+        self, batch: Batch, columns: Sequence[Sequence[str]], values: Sequence[Array] = ()
+    ) -> Array:
+        """Each row's sum of effects, or of other `values`. NaN if a level is missing or new."""
+        values = values or [effect.values for effect in self.effects]
+        pairs = zip(values, self._numbers(batch, columns), strict=True)
+        return np.sum([np.where(k < 0, np.nan, own[k.clip(0)]) for own, k in pairs], axis=0)
 
     def unlinked(self, batch: Batch, columns: Sequence[Sequence[str]]) -> Mask:
         """The rows whose levels no rows of the fit connect, so that their sum is not determined."""

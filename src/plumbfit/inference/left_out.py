@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plumbfit.design.effects import Absorbed
+from plumbfit.design.base import Design
+from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.kernels.block import Block, Combination
-from plumbfit.kernels.doubled import EPS, Doubled, Mask
+from plumbfit.kernels.doubled import EPS, Array, Doubled, Mask
 from plumbfit.sources.base import Batch
 
 if TYPE_CHECKING:
@@ -24,18 +25,19 @@ _TOLERANCE = 1e-7  # of a term's range
 class Relation:
     """A fixed random mixture of the terms that were left out, as the rest of the fit explains it.
 
-    On the rows of the fit, `terms` and `levels` differ by less than 1.
+    On the rows of the fit, `terms` and the sum of the `levels` differ by less than 1.
     """
 
     terms: Combination
-    levels: Absorbed
-    factors: tuple[tuple[str, ...], ...]
+    levels: list[Array]  # for each absorbed factor
 
-    def is_broken(self, block: Block, batch: Batch) -> Mask:
-        return np.abs(self.terms(block) - self.levels.of(batch, self.factors)) > 1
+    def is_broken(self, design: Design, block: Block, batch: Batch) -> Mask:
+        assert isinstance(design, FormulaDesign) and design.absorbed is not None
+        sums = design.absorbed.of(batch, design.formula.absorbed, self.levels)
+        return np.abs(self.terms(block) - sums) > 1
 
 
-def relation_of(within: Within, solution: Solution, absorbed: Absorbed) -> Relation:
+def relation_of(within: Within, solution: Solution) -> Relation:
     """`solution` goes by the design's own positions."""
     rows, kept = within.rows, within.kept
     left_out = np.setdiff1d(np.arange(len(within.projected) - 1), kept)
@@ -54,9 +56,5 @@ def relation_of(within: Within, solution: Solution, absorbed: Absorbed) -> Relat
     coef /= max(1.0, 4 * np.abs(misses).max())
 
     values = np.sum([coef[j] * within.projected[j].effects for j in np.flatnonzero(coef)], axis=0)
-    pairs = zip(absorbed.effects, rows.panel.spans, strict=True)
-    return Relation(
-        Combination(rows.shift[:-1], Doubled.of(np.append(0.0, coef))),
-        replace(absorbed, effects=[replace(e, values=values[span]) for e, span in pairs]),
-        rows.design.formula.absorbed,
-    )
+    terms = Combination(rows.shift[:-1], Doubled.of(np.append(0.0, coef)))
+    return Relation(terms, [values[span] for span in rows.panel.spans])

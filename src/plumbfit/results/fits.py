@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -43,9 +44,16 @@ def frozen(array: Any) -> Any:
     return view
 
 
-def _label(value: Any) -> str:
-    is_date = isinstance(value, np.datetime64)
-    return str(np.datetime_as_string(value, unit="auto") if is_date else value)
+def _texts(values: Any, shown: Sequence[int]) -> list[str]:
+    """Times share the coarsest unit that loses nothing, so that they line up."""
+    some = [values[k] for k in shown]
+    if not some or not isinstance(some[0], np.datetime64):
+        return list(map(str, some))
+    times = np.array(some)
+    known = times[~np.isnat(times)]
+    units = (u for u in ("D", "m", "s", "ms", "us") if (known.astype(f"M8[{u}]") == known).all())
+    unit: Any = next(units, "ns")
+    return [re.sub(r"(?<=\d)T", " ", text) for text in np.datetime_as_string(times, unit)]
 
 
 class Fits(ABC):
@@ -166,8 +174,8 @@ class Fits(ABC):
             shown = [*shown[: most_fits // 2], -1, *shown[-(most_fits // 2) :]]
         keys, names = self._labels or {"row": range(len(self))}, self.names[:most_terms]
         table = [[printable(text) for text in (", ".join(keys), *names, "R²", "rows", "status")]]
-        for k in shown:
-            label = printable(", ".join(_label(values[k]) for values in keys.values()))
+        for k, *texts in zip(shown, *(_texts(v, shown) for v in keys.values()), strict=True):
+            label = printable(", ".join(texts))
             r2 = f"{self.r2[k]:.4f}" if math.isfinite(self.r2[k]) else "NaN"
             cells = [*map(summary.number, self.coef[k, :most_terms]), r2, f"{self.nobs[k]:,}"]
             table.append(
@@ -176,12 +184,12 @@ class Fits(ABC):
         tally = np.bincount(self._estimates.status(), minlength=len(STATUSES))
         states = listing(f"{n:,} {name}" for name, n in zip(STATUSES, tally, strict=True) if n)
         facts = f"{count(len(self), self._noun)}: {states or 'none'}"
+        if reasons := summary.left_out(self.dropped).removeprefix("; "):
+            facts += f". Rows: {reasons}"
         notes = []
         if len(names) < len(self.names):
             notes.append(f"{count(len(self.names) - len(names), 'more term')} not shown")
-        return summary.Summary(
-            printable(self._heading.title), facts + summary.left_out(self.dropped), table, notes, ()
-        )
+        return summary.Summary(printable(self._heading.title), facts, table, notes, ())
 
     def summary(self) -> summary.Text:
         """Every fit's coefficients. `table` has their standard errors too."""

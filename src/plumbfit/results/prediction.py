@@ -45,8 +45,8 @@ def on_batch(record: Record, line: Combination, batch: Batch, out: Array | None 
         values[rows] = np.nan
     dependence = record.solution.dependence
     if not is_residual and (unlinked := design.unlinked(batch)) is not None:
-        if dependence is not None:  # without the relation, no row can be vouched for
-            unlinked |= record.relation is None or record.relation.is_broken(block, batch)
+        if record.relation is not None:
+            unlinked |= record.relation.is_broken(design, block, batch)
         return Values(values, np.flatnonzero(unlinked & ~np.isnan(values)))
     if dependence is None or is_residual:
         return Values(values, NO_ROWS)
@@ -89,11 +89,11 @@ def on_source(record: Record, line: Combination, source: Source) -> Array:
 
     width, copies = record.design.width, record.design.copies
     if isinstance(source, RemoteSource):
-        return source.column(lambda batch: _gathered(record, [work(batch)], None), width, copies)
-    return _gathered(record, list(source.map(work, width, copies)), out)
+        return source.column(lambda batch: _gathered([work(batch)], None), width, copies)
+    return _gathered(list(source.map(work, width, copies)), out)
 
 
-def _gathered(record: Record, parts: list[tuple[Values, list[str]]], out: Array | None) -> Array:
+def _gathered(parts: list[tuple[Values, list[str]]], out: Array | None) -> Array:
     if n_open := sum(len(found.undetermined) for found, _ in parts):
         places = [place for _, some in parts for place in some][:3]
         message = (
@@ -101,11 +101,6 @@ def _gathered(record: Record, parts: list[tuple[Values, list[str]]], out: Array 
             f"with {listing(places)}: a relation between the terms held in the fit, but not there. "
             "See fit.findings."
         )
-        if record.design.absorbed and record.solution.dependence and record.relation is None:
-            message = (
-                "A term of this saved model was absorbed, and the file cannot tell whether these "
-                "rows change it. Fit again without that term; see fit.findings."
-            )
         warnings.warn(message, UndeterminedWarning, stacklevel=5)
     return joined([found.values for found, _ in parts]) if out is None else out
 

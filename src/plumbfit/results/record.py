@@ -1,4 +1,4 @@
-"""Everything that a fit remembers. Its fields, and nothing else, are what a model file holds."""
+"""Everything that a fit remembers. This, and nothing else, is what a model file holds."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Settings:
             self.loss_value = next(iter(vars(loss).values()), None)
 
 
-@dataclass
+@dataclass(slots=True)
 class Record:
     design: Design
     solution: Solution  # its extent counts each row as often as it occurs
@@ -56,9 +56,7 @@ class Record:
     outcome: Outcome | None = None  # None for least squares in closed form
     smearing: float | None = None  # for a response that is a logarithm; NaN from a stream
     penalty: Penalty | None = None
-
-    def __post_init__(self) -> None:
-        self.relation: Relation | None = None  # of the terms that absorbed effects explain
+    relation: Relation | None = None  # of the terms that absorbed effects explain
 
     @property
     def has_smearing(self) -> bool:

@@ -203,12 +203,17 @@ def compose(fit: Any, record: Record, level: float, most_rows: int | None = None
             f"{percent} upper",
         ]
     ]
-    columns = names[:most_rows], fit.coef, fit.stderr, fit.tvalues, fit.pvalues, bounds
-    for name, coef, stderr, t, p, ends in zip(*columns, strict=False):
+    listed = np.arange(len(names))
+    if record.penalty is not None and len(names) > SHORT:  # else zeros bury the chosen terms
+        listed = np.flatnonzero(fit.coef)
+    shown = listed[:most_rows]
+    columns = (values[shown] for values in (fit.coef, fit.stderr, fit.tvalues, fit.pvalues, bounds))
+    for j, coef, stderr, t, p, ends in zip(shown.tolist(), *columns, strict=True):
         tests = [number(stderr, 4), statistic(t), p_value(p), *map(number, ends)]
-        table.append([printable(name), number(coef), *tests])
-    if len(names) >= len(table):
-        table.append([f"... {len(names) + 1 - len(table):,} more"] + [""] * 6)
+        table.append([printable(names[j]), number(coef), *tests])
+    for rest, how in ((len(listed) - len(shown), ""), (len(names) - len(listed), " at 0")):
+        if rest:
+            table.append([f"... {rest:,} more{how}"] + [""] * 6)
     if np.isnan(fit.stderr).all():
         table = [row[:2] for row in table] if names else []
     return Summary(

@@ -253,9 +253,10 @@ class Table(ABC):
                 + self.if_repeated
             )
         if not matches:
-            raise DataError(
-                f"{self.title}: there is no column {quoted(name)}. {suggestion(name, self.names)}"
-            )
+            advice = suggestion(name, self.names)
+            if name in getattr(self.index, "names", ()):
+                advice = "It is in the index, so pass data.reset_index()."
+            raise DataError(f"{self.title}: there is no column {quoted(name)}. {advice}")
         return matches[0]
 
     @abstractmethod

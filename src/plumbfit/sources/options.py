@@ -10,6 +10,13 @@ from typing import Any
 
 from plumbfit.errors import ArgumentTypeError, OptionError, check_choice, quoted, suggestion
 
+# Keywords that people bring from other functions, and that no spelling check would lead back from.
+_ELSEWHERE = {
+    "by": "For a fit in each group, use fit_groups.",
+    "window": "For a fit in each window, use fit_rolling.",
+    "alpha": "A penalty is ridge or lasso, and the confidence of an interval is level.",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class ReadOptions:
@@ -68,6 +75,6 @@ def read_options(given: Mapping[str, Any], *owners: Callable[..., Any]) -> ReadO
             ]
             raise ArgumentTypeError(
                 f"{owners[0].__name__} has no option {quoted(name)}. "
-                + suggestion(name, own + known)
+                + (_ELSEWHERE.get(name) or suggestion(name, own + known))
             )
     return ReadOptions(**given)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from plumbfit.kernels.doubled import Array
 
@@ -35,10 +35,10 @@ class Path:
     """
 
     parameter: str
-    values: Array
-    error: Array
-    error_stderr: Array
-    coef: Array
+    values: Array = field(repr=False)
+    error: Array = field(repr=False)
+    error_stderr: Array = field(repr=False)
+    coef: Array = field(repr=False)
     n_folds: int
 
 
