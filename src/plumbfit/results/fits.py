@@ -181,6 +181,8 @@ class Fits(ABC):
             table.append(
                 [label, *cells, self.status[k]] if k >= 0 else ["..."] + [""] * (len(cells) + 1)
             )
+        if np.isnan(self.r2).all():  # as for any other loss
+            table = [[*row[:-3], *row[-2:]] for row in table]
         tally = np.bincount(self._estimates.status(), minlength=len(STATUSES))
         states = listing(f"{n:,} {name}" for name, n in zip(STATUSES, tally, strict=True) if n)
         facts = f"{count(len(self), self._noun)}: {states or 'none'}"

@@ -28,7 +28,7 @@ def save(record: Record, path: str | os.PathLike[str]) -> None:
 
 def _from_version_1(content: dict[str, Any]) -> None:
     """It had no penalties and no absorbed effects."""
-    content["penalty"] = None
+    content["penalty"] = content["relation"] = None
     if isinstance(content["design"], dict) and "formula" in content["design"]:
         content["design"]["absorbed"] = None
 
