@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +12,7 @@ from itertools import islice
 import polars as pl
 
 from plumbfit.errors import DataError, printable
-from plumbfit.sources.files.decoding import text_pieces
+from plumbfit.sources.files import json_rows
 from plumbfit.sources.files.file import File
 from plumbfit.sources.forks import check_polars
 from plumbfit.sources.options import ReadOptions
@@ -123,39 +122,5 @@ def scanner(file: File, encoding: str | None = None) -> Callable[[], pl.LazyFram
         return lambda: pl.read_ipc_stream(file.content()).lazy()
     opening = b"".join(file.start.translate(None, b"\0\xef\xbb\xbf\xff\xfe").split())
     if opening.startswith((b'{"', b'[{"')):
-        return lambda: _scan_json(file, encoding, opening.startswith(b"["))
+        return lambda: json_rows.scan(file, encoding, opening.startswith(b"["))
     return None
-
-
-def _scan_json(file: File, encoding: str | None, is_array: bool) -> pl.LazyFrame:
-    with file.open() as (stream, _):
-        text = b"".join(text_pieces(stream, encoding, file.title))
-    # A type guessed from the first rows would lose a decimal that comes later.
-    read = pl.read_json if is_array else pl.read_ndjson
-    with contextlib.suppress(pl.exceptions.PolarsError):
-        return read(text, infer_schema_length=None).lazy()
-    # polars refuses NaN as Python writes it and keys of mixed types, and names no line.
-    records = list(_records(text, is_array, file.title))
-    columns = {
-        name: [_cell(record.get(name)) for record in records]
-        for name in dict.fromkeys(name for record in records for name in record)
-    }
-    return pl.LazyFrame(columns, schema=dict.fromkeys(columns, pl.String))
-
-
-def _cell(value: object) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value)
-
-
-def _records(text: bytes, is_array: bool, title: str) -> Iterator[dict[str, object]]:
-    for before, part in enumerate([text] if is_array else text.split(b"\n")):
-        try:
-            records = json.loads(part) if is_array else [json.loads(part)] if part.strip() else []
-            if not all(isinstance(record, dict) for record in records):
-                raise json.JSONDecodeError("Expecting an object", "", 0)
-        except json.JSONDecodeError as error:
-            raise DataError(
-                f"Line {before + error.lineno:,} of {title} cannot be read ({error.msg}). "
-                "JSON data must be one whole object on each line, or one array of objects."
-            ) from None
-        yield from records

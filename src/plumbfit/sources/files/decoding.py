@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -12,6 +13,9 @@ from plumbfit.sources.files.regularity import count_byte
 PIECE_BYTES = 30 * 2**20
 _MOST_QUOTED_LINES = 1000  # in one cell
 _ENCODINGS = ["utf-8", "windows-1252"]
+
+# Without a handler, it would print that it replaced characters, in text that is refused here.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 def _undecodable(title: str, encoding: str | None) -> DataError:

@@ -18,7 +18,6 @@ import polars as pl
 
 from plumbfit.errors import DataError, count, quoted
 from plumbfit.kernels.threads import ordered_map
-from plumbfit.sources import numerals
 from plumbfit.sources.files import header
 from plumbfit.sources.files.decoding import text_pieces
 from plumbfit.sources.files.file import File
@@ -31,7 +30,6 @@ _HEAD_BYTES = 2**20
 _TAIL_BYTES = 2**14
 _TOTALS = ("total", "totals", "sum", "mean", "average")
 _TOTAL = re.compile(rf"(?i)(grand )?({'|'.join(_TOTALS)}):?")
-_COMMENT = re.compile(r"# |```|\x1a")  # or a code fence, or the end-of-file mark of DOS
 _PLAIN_NUMBER = re.compile(r"[-+0-9.eE]*")
 
 
@@ -39,14 +37,9 @@ def _lines(data: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="\n")
 
 
-def is_prose(cells: list[str]) -> bool:
-    """Whether a row could be a note, such as the source under a table."""
-    return len(cells) == 1 and " " in cells[0] and not numerals.LOOKS_LIKE.match(cells[0])
-
-
 def refuse_totals(last_rows: list[list[str]], title: str) -> None:
     """A row of totals under a table would be fitted as if it were data."""
-    *above, last = [row for row in last_rows if not is_prose(row)] or [[]]
+    *above, last = [row for row in last_rows if not header.is_prose(row)] or [[]]
     first = next((cell for cell in last if cell), "")
     if _TOTAL.fullmatch(first) and not any(first in row for row in above):
         raise DataError(
@@ -168,10 +161,10 @@ class DelimitedTable(StreamTable):
         waiting: list[header.Row] = []  # prose is a footnote only if no row comes after it
         try:
             for line, cells in header.split_rows(_lines(data), self.delimiter):
-                if len(cells) != width and _COMMENT.match(cells[0]):
+                if len(cells) != width and header.is_comment(cells, self.delimiter):
                     continue
                 waiting.append((line, cells))
-                if len(cells) == width or not is_prose(cells):
+                if len(cells) == width or not header.is_prose(cells):
                     yield from (self._padded(row, number) for row in waiting)
                     waiting.clear()
         except csv.Error:

@@ -20,6 +20,7 @@ SPACES, WIDE_SPACES = " ", "  "  # any run of blanks; two or more, which lets a 
 HEAD_ROWS = 200
 _DELIMITERS = (",", ";", "\t", "|", SPACES, WIDE_SPACES)
 _RULE = re.compile(r"[-=+|:\s]*[-=]{3}[-=+|:\s]*")
+_COMMENT = re.compile(r"# |```|\x1a")  # or a code fence, or the end-of-file mark of DOS
 _MOST_TITLE_ROWS = 100
 
 Row = tuple[int, list[str]]  # the number of its last line, from 1, and its cells
@@ -48,6 +49,15 @@ def _is_rule(cells: list[str]) -> bool:
     return all(_RULE.fullmatch(cell[:1000]) for cell in cells if cell)
 
 
+def is_prose(cells: list[str]) -> bool:
+    """Whether a row could be a note, such as the source under a table."""
+    return len(cells) == 1 and " " in cells[0] and not numerals.LOOKS_LIKE.match(cells[0])
+
+
+def is_comment(cells: list[str], delimiter: str) -> bool:
+    return bool(_COMMENT.match(cells[0])) or (delimiter == SPACES and cells[0] == "#")
+
+
 @dataclass(frozen=True, slots=True)
 class Header:
     names: list[str]
@@ -60,9 +70,10 @@ def find_header(rows: list[Row], named: Collection[str]) -> Header:
     """The row with most of the `named` columns or, among equals, that best fits the rows below."""
     if not rows:
         return Header([], 0, [], ())
-    width, n_agreeing = Counter(len(cells) for _, cells in rows[len(rows) // 2 :]).most_common(1)[0]
+    widths = _widths(rows)
+    width, n_agreeing = Counter(widths).most_common(1)[0]
     filled = max(sum(map(bool, cells)) for _, cells in rows[-20:])
-    agreement = n_agreeing / (len(rows) - len(rows) // 2)
+    agreement = n_agreeing / len(widths)
 
     def candidate(index: int) -> Header:
         line, names = rows[index]
@@ -87,6 +98,14 @@ def find_header(rows: list[Row], named: Collection[str]) -> Header:
     if _is_unbeatable(first := candidate(0), named):
         return first
     return max(map(candidate, range(min(len(rows), _MOST_TITLE_ROWS))), key=lambda h: h.score)
+
+
+def _widths(rows: list[Row]) -> list[int]:
+    """Of the later half of the rows. Notes do not count, or their words would speak for spaces."""
+    table = [cells for _, cells in rows if len(cells) > 1 or not _COMMENT.match(cells[0])]
+    if len(table) > 2 and is_prose(table[-1]):
+        table.pop()
+    return [len(cells) for cells in table[len(table) // 2 :]] or [1]
 
 
 def _is_unbeatable(header: Header, named: Collection[str]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
@@ -13,11 +14,14 @@ import polars as pl
 from plumbfit.errors import DataError, printable, quoted, suggestion
 from plumbfit.sources import numerals
 from plumbfit.sources.files import header
-from plumbfit.sources.files.delimited import is_prose, refuse_totals
+from plumbfit.sources.files.delimited import refuse_totals
 from plumbfit.sources.files.file import File
 from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.streams import Piece, StreamTable
 from plumbfit.sources.text import ColumnReader
+
+# Without a handler, it would print remarks on parts that hold no data, such as a sheet's colours.
+logging.getLogger("calamine").addHandler(logging.NullHandler())
 
 
 class WorkbookTable(StreamTable):
@@ -119,7 +123,7 @@ def _is_footnote(row: tuple[str, ...], found: header.Header) -> bool:
     """Prose alone in the table's first column."""
     first = next(j for j, name in enumerate(found.names) if name)
     alone = [cell for cell in row if cell] == [row[first]]
-    return alone and is_prose([row[first]])
+    return alone and header.is_prose([row[first]])
 
 
 def _has_marks(texts: pl.Series, reader: ColumnReader) -> bool:
