@@ -25,6 +25,7 @@ _DAYS = {"d": 1, "w": 7}
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
 _LONGEST = 2**60
 _MOST_YEARS = 10_000
+_FARTHEST_YEARS = 200_000  # from 1970; calendars and microseconds in 64 bits end soon after
 _FINE_DAYS = 2**16  # up to so many, days as float64 tell microseconds apart
 
 
@@ -195,6 +196,11 @@ def spans(
 
     if window.is_timed:
         assert times is not None
+        if max(-times.min(), times.max()) > 365 * _FARTHEST_YEARS:
+            raise DataError(
+                f"Column {quoted(on)} has a date {_FARTHEST_YEARS:,} years or more away in "
+                f"{batch.place(int(np.abs(times).argmax()))}. Check the unit of its timestamps."
+            )
         sorted_times = np.empty(n_rows, dtype=np.int64)
         sorted_times[places] = microseconds(times)
         starts, stops = np.zeros(n_rows, dtype=np.intp), np.zeros(n_rows, dtype=np.intp)

@@ -77,6 +77,8 @@ def decode(kind: Any, value: Any, place: str) -> Any:
         return {key: decode(arguments[1], item, place) for key, item in value.items()}
     elif kind is float and (type(value) is int or (type(value) is str and value in _WORDS)):
         return _WORDS[value] if isinstance(value, str) else float(value)
+    elif kind is int and type(value) is int and abs(value) >= 2**64:
+        raise Malformed(place)  # no count is so large
     elif type(value) is kind or (kind is Any and type(value) in (str, bool, int, float)):
         return value
     raise Malformed(place)

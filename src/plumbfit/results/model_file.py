@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from plumbfit.kernels.doubled import Doubled, nearest
+from plumbfit.kernels.doubled import Array, Doubled
 from plumbfit.results import documents, saved_design
 from plumbfit.results.codec import Malformed, decode, encode, field_types
 from plumbfit.results.record import Record
 from plumbfit.results.saved_design import Functions, SavedFormula, SavedMatrix
 
 KIND = documents.Kind("plumbfit-model", 2, "model", "save or --save")
+_MOST_INFLATION = 1e100  # of a standard error; a column counts as dependent far sooner
 
 
 def save(record: Record, path: str | os.PathLike[str]) -> None:
@@ -42,6 +43,7 @@ def load(path: str | os.PathLike[str], functions: Functions) -> Record:
         parts = {f.name: decode(hints[f.name], content[f.name], f.name) for f in fields(Record)[1:]}
         record = Record(design, **parts)
         _check_shapes(record, content["names"])
+        _check_values(record)
     return record
 
 
@@ -92,15 +94,60 @@ def _check_shapes(record: Record, names: Any) -> None:
         raise Malformed("ranges")
     if (record.loss is None) != (record.settings.loss == "own"):
         raise Malformed("settings.loss")
-    if not np.isfinite(extent.lengths[:-1]).all() or (
-        solution.root is not None and not np.isfinite(nearest(solution.root)).all()
-    ):
-        raise Malformed("solution.root")
     for array, shape in sized:
         parts = (array.hi, array.lo) if isinstance(array, Doubled) else (array,)
         if any(np.shape(part) != shape for part in parts):
             raise Malformed("the size of an array")
-    if not 0 <= solution.rank <= min(extent.n_rows, width - 1) or not 0 < extent.n_rows < 2**63:
-        raise Malformed("solution.rank")
-    if solution.residual_norm < 0:
-        raise Malformed("solution.residual_norm")
+
+
+@np.errstate(all="ignore")
+def _check_values(record: Record) -> None:
+    """What every fit has, and its methods rely on: they divide by these, and take their roots."""
+    solution, extent = record.solution, record.solution.extent
+    path = None if record.penalty is None else record.penalty.path
+    null = None if solution.dependence is None else solution.dependence.null
+    middle = None if record.covariance is None else record.covariance.middle
+    rules = {
+        "solution.rank": 0 <= solution.rank <= min(extent.n_rows, len(solution.coef)),
+        "solution.extent.n_rows": 0 < extent.n_rows < 2**63,
+        "solution.extent.total_weight": not extent.total_weight <= 0,
+        "solution.extent.lengths": np.isfinite(extent.lengths[:-1]).all(),
+        "solution.residual_norm": not solution.residual_norm < 0,
+        "solution.residual": _is_finite(solution.residual.coef),
+        "solution.residual.shift": np.isfinite(solution.residual.shift).all(),
+        "solution.root": solution.root is None or _is_root(record, Doubled.of(solution.root)),
+        "solution.dependence.null": null is None or _are_independent(null),
+        "solution.digits": not solution.digits < 0,
+        "covariance.middle": middle is None or _is_middle(middle),
+        "n_used": 0 < record.n_used <= extent.n_rows,
+        "outcome.objective": record.outcome is None or not record.outcome.objective < 0,
+        "penalty.path.error": path is None or not (path.error < 0).any(),
+    }
+    for place, holds in rules.items():
+        if not holds:
+            raise Malformed(place)
+
+
+def _is_finite(values: Doubled) -> bool:
+    """And with a low part that is the smaller one."""
+    return bool(np.abs(values.lo).max(initial=0) <= np.abs(values.hi).max(initial=0) < np.inf)
+
+
+def _is_middle(middle: Array) -> bool:
+    """Without residual degrees of freedom, it is NaN throughout."""
+    return bool(np.isfinite(np.abs(middle).sum()) or np.isnan(middle).all())
+
+
+def _are_independent(rows: Array) -> bool:
+    """However narrowly: a true fit may be very ill conditioned."""
+    pivots = np.linalg.qr(rows.T, mode="r").diagonal()
+    return bool(np.isfinite(rows).all() and len(pivots) == len(rows) and pivots.all())
+
+
+def _is_root(record: Record, root: Doubled) -> bool:
+    solution = record.solution
+    rows = root.hi[root.hi.any(axis=1)]
+    is_bounded = (np.abs(rows) * solution.extent.lengths[:-1] < _MOST_INFLATION).all()
+    has_errors = (rows.any(axis=0) | ~(solution.unit_stderr > 0))[1:].all()
+    is_whole = len(rows) == solution.rank and has_errors
+    return bool(_is_finite(root) and is_bounded and is_whole and _are_independent(rows))
