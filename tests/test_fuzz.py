@@ -562,6 +562,9 @@ def test_dates_beyond_the_calendar_are_refused_in_a_window_of_time(window, days)
         ("plain", "solution.residual.shift.1", "Infinity"),
         ("plain", "solution.residual.coef.lo.1", -1e308),
         ("plain", "n_used", -1),
+        ("plain", "solution.unit_stderr.1", -1),
+        ("absorbed clusters", "solution.root.rows.1", [0.1]),
+        ("dependent", "solution.extent.lengths.1", -1),
         ("clusters", "solution.root.rows.1", []),
         ("clusters", "covariance.middle.rows.1.0", "NaN"),
         ("serial", "covariance.lags", 10**400),
@@ -579,3 +582,11 @@ def test_a_model_with_values_that_no_fit_has_is_refused(name, place, value, tmp_
     write_document(content, path)
     with pytest.raises(ModelFileError, match="damaged"):
         plumbfit.load(path, functions=FUNCTIONS)
+
+
+@pytest.mark.parametrize("solver", ["auto", "qr", "svd"])
+@pytest.mark.parametrize("unit", [1e-150, 1e38, 1e200])
+def test_a_true_model_in_extreme_units_is_not_taken_for_damaged(solver, unit, tmp_path):
+    fit = plumbfit.fit(np.c_[DATA["a"], DATA["b"]] * unit, DATA["y"], solver=solver)
+    fit.save(tmp_path / "model")
+    assert plumbfit.load(tmp_path / "model").summary() == fit.summary()

@@ -104,6 +104,7 @@ def _check_shapes(record: Record, names: Any) -> None:
 def _check_values(record: Record) -> None:
     """What every fit has, and its methods rely on: they divide by these, and take their roots."""
     solution, extent = record.solution, record.solution.extent
+    lengths = extent.lengths[:-1]
     path = None if record.penalty is None else record.penalty.path
     null = None if solution.dependence is None else solution.dependence.null
     middle = None if record.covariance is None else record.covariance.middle
@@ -111,12 +112,13 @@ def _check_values(record: Record) -> None:
         "solution.rank": 0 <= solution.rank <= min(extent.n_rows, len(solution.coef)),
         "solution.extent.n_rows": 0 < extent.n_rows < 2**63,
         "solution.extent.total_weight": not extent.total_weight <= 0,
-        "solution.extent.lengths": np.isfinite(extent.lengths[:-1]).all(),
+        "solution.extent.lengths": ((lengths >= 0) & (lengths < np.inf)).all(),
         "solution.residual_norm": not solution.residual_norm < 0,
         "solution.residual": _is_finite(solution.residual.coef),
         "solution.residual.shift": np.isfinite(solution.residual.shift).all(),
         "solution.root": solution.root is None or _is_root(record, Doubled.of(solution.root)),
-        "solution.dependence.null": null is None or _are_independent(null),
+        "solution.dependence.null": null is None or _may_be_independent(null),
+        "solution.unit_stderr": not (solution.unit_stderr < 0).any(),
         "solution.digits": not solution.digits < 0,
         "covariance.middle": middle is None or _is_middle(middle),
         "n_used": 0 < record.n_used <= extent.n_rows,
@@ -138,10 +140,14 @@ def _is_middle(middle: Array) -> bool:
     return bool(np.isfinite(np.abs(middle).sum()) or np.isnan(middle).all())
 
 
-def _are_independent(rows: Array) -> bool:
-    """However narrowly: a true fit may be very ill conditioned."""
-    pivots = np.linalg.qr(rows.T, mode="r").diagonal()
-    return bool(np.isfinite(rows).all() and len(pivots) == len(rows) and pivots.all())
+def _may_be_independent(rows: Array) -> bool:
+    """As far as their zeros tell. Arithmetic could refuse a true fit that is ill conditioned."""
+    if not rows.size:
+        return not len(rows)
+    filled = rows != 0
+    ends = np.sort(rows.shape[1] - filled[:, ::-1].argmax(axis=1))
+    has_room = (ends > np.arange(len(rows))).all()  # k rows need k columns
+    return bool(np.isfinite(rows).all() and filled.any(axis=1).all() and has_room)
 
 
 def _is_root(record: Record, root: Doubled) -> bool:
@@ -150,4 +156,5 @@ def _is_root(record: Record, root: Doubled) -> bool:
     is_bounded = (np.abs(rows) * solution.extent.lengths[:-1] < _MOST_INFLATION).all()
     has_errors = (rows.any(axis=0) | ~(solution.unit_stderr > 0))[1:].all()
     is_whole = len(rows) == solution.rank and has_errors
-    return bool(_is_finite(root) and is_bounded and is_whole and _are_independent(rows))
+    terms = rows if record.design.intercept else rows[:, 1:]
+    return bool(_is_finite(root) and is_bounded and is_whole and _may_be_independent(terms))
