@@ -570,6 +570,7 @@ def test_dates_beyond_the_calendar_are_refused_in_a_window_of_time(window, days)
         ("serial", "covariance.lags", 10**400),
         ("powers", "solution.root.lo.rows.1", ["NaN"]),
         ("dependent", "solution.dependence.null.rows.0", []),
+        ("dependent", "solution.dependence.null.rows.0", [0, 1]),
         ("lasso", "penalty.path.error.1", -0.5),
     ],
     ids=lambda value: str(value)[:40],
@@ -582,6 +583,14 @@ def test_a_model_with_values_that_no_fit_has_is_refused(name, place, value, tmp_
     write_document(content, path)
     with pytest.raises(ModelFileError, match="damaged"):
         plumbfit.load(path, functions=FUNCTIONS)
+
+
+@pytest.mark.parametrize("text", ["y ~ b + twice + a | g", "y ~ w | g", "y ~ 0 + I(0 * a)"])
+@pytest.mark.parametrize("collinear", ["min-norm", "drop"])
+def test_a_true_model_without_full_rank_is_not_taken_for_damaged(text, collinear, tmp_path):
+    fit = plumbfit.fit(text, DATA, collinear=collinear)
+    fit.save(tmp_path / "model")
+    assert plumbfit.load(tmp_path / "model").summary() == fit.summary()
 
 
 @pytest.mark.parametrize("solver", ["auto", "qr", "svd"])

@@ -13,6 +13,7 @@ from plumbfit.results import documents, saved_design
 from plumbfit.results.codec import Malformed, decode, encode, field_types
 from plumbfit.results.record import Record
 from plumbfit.results.saved_design import Functions, SavedFormula, SavedMatrix
+from plumbfit.solvers.solution import Dependence
 
 KIND = documents.Kind("plumbfit-model", 2, "model", "save or --save")
 _MOST_INFLATION = 1e100  # of a standard error; a column counts as dependent far sooner
@@ -106,7 +107,6 @@ def _check_values(record: Record) -> None:
     solution, extent = record.solution, record.solution.extent
     lengths = extent.lengths[:-1]
     path = None if record.penalty is None else record.penalty.path
-    null = None if solution.dependence is None else solution.dependence.null
     middle = None if record.covariance is None else record.covariance.middle
     rules = {
         "solution.rank": 0 <= solution.rank <= min(extent.n_rows, len(solution.coef)),
@@ -117,7 +117,7 @@ def _check_values(record: Record) -> None:
         "solution.residual": _is_finite(solution.residual.coef),
         "solution.residual.shift": np.isfinite(solution.residual.shift).all(),
         "solution.root": solution.root is None or _is_root(record, Doubled.of(solution.root)),
-        "solution.dependence.null": null is None or _may_be_independent(null),
+        "solution.dependence": solution.dependence is None or _is_dependence(solution.dependence),
         "solution.unit_stderr": not (solution.unit_stderr < 0).any(),
         "solution.digits": not solution.digits < 0,
         "covariance.middle": middle is None or _is_middle(middle),
@@ -148,6 +148,13 @@ def _may_be_independent(rows: Array) -> bool:
     ends = np.sort(rows.shape[1] - filled[:, ::-1].argmax(axis=1))
     has_room = (ends > np.arange(len(rows))).all()  # k rows need k columns
     return bool(np.isfinite(rows).all() and filled.any(axis=1).all() and has_room)
+
+
+def _is_dependence(dependence: Dependence) -> bool:
+    if (null := dependence.null) is None:
+        return True
+    takes_part = null.any(axis=0)[1:][dependence.undetermined[1:]]
+    return _may_be_independent(null) and bool(takes_part.all())
 
 
 def _is_root(record: Record, root: Doubled) -> bool:
