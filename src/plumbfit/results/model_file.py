@@ -153,7 +153,7 @@ def _may_be_independent(rows: Array) -> bool:
 def _is_dependence(dependence: Dependence) -> bool:
     if (null := dependence.null) is None:
         return True
-    takes_part = null.any(axis=0)[1:][dependence.undetermined[1:]]
+    takes_part = np.count_nonzero(null[:, 1:][:, dependence.undetermined[1:]], axis=0)
     return _may_be_independent(null) and bool(takes_part.all())
 
 
