@@ -185,7 +185,8 @@ def covariance_findings(
         message = f"With only {fewest} clusters, the standard errors tend to be too small."
         remedy = "Treat marginal p-values with doubt, or cluster at a finer level."
         yield Finding("few-clusters", "warning", message, remedy)
-    if covariance.kind != "none" and covariance.df and not math.isnan(covariance.unit):
+    has_df = covariance.df and solution.extent.n_rows > solution.rank
+    if covariance.kind != "none" and has_df and not math.isnan(covariance.unit):
         lost = np.isnan(covariance.stderr(solution)) & ~np.isnan(solution.unit_stderr)
         if lost.any():
             yield _lost_errors(

@@ -114,6 +114,7 @@ class Estimates:
             )
         return _frozen(self._covariance.matrix(solution)[self._first :, self._first :])
 
+    @np.errstate(all="ignore")
     def conf_int(self, level: float = 0.95) -> Array:
         """A lower and an upper bound for each coefficient."""
         reach = distributions.t_critical(level, self.df_inference) * self.stderr
@@ -152,6 +153,7 @@ class Estimates:
         return self._record.penalty
 
     @cached_property
+    @np.errstate(all="ignore")
     def effects(self) -> Mapping[str, Mapping[Any, float]]:
         """For each absorbed factor, the effect of each level. The first carries the intercept."""
         absorbed, line = self._record.design.absorbed, self._record.solution.residual

@@ -89,6 +89,12 @@ def _check_shapes(record: Record, names: Any) -> None:
         sized.append((path.coef, (steps, width - 2 + record.design.intercept)))
     if record.penalty is not None and (unequal := record.penalty.unequal):
         sized.append((np.array([j for j in unequal if 0 < j < width - 1]), (2,)))
+    if (relation := record.relation) is not None:
+        effects = record.design.absorbed.effects if record.design.absorbed else []
+        if not effects or len(relation.levels) != len(effects):
+            raise Malformed("relation")
+        sized += [(a, (width - 1,)) for a in (relation.terms.shift, relation.terms.coef)]
+        sized += [(a, e.values.shape) for a, e in zip(relation.levels, effects, strict=True)]
     if not set(record.ranges) <= set(record.design.wants(response=False)) or any(
         len(r) != 2 for r in record.ranges.values()
     ):
