@@ -23,20 +23,24 @@ class Panel:
         for factor, start, row in zip(factors, bounds, self.codes, strict=False):
             np.add(factor.codes, np.int32(start), out=row, casting="unsafe")
         self.weights = np.empty(0) if weights is None else np.array(weights, dtype=np.float64)
-        self.totals = self._sums(np.ones(self.n_rows), self.weights)
+        self.totals = self.sums(np.ones(self.n_rows), self.weights)
         self._groups: dict[frozenset[int], Indices] = {}
 
-    def _sums(self, values: Array, weights: Array) -> Array:
+    def sums(self, values: Array, weights: Array) -> Array:
         sums = np.zeros(self.n_levels)
         panels.sweep(values, weights, self.codes, np.zeros(self.n_levels), sums)
         return sums
+
+    def by_row(self, effects: Array) -> Array:
+        """The sum of each row's effects."""
+        return effects[self.codes].sum(axis=0)
 
     def singletons(self, counts: Array | None) -> tuple[Mask, Mask]:
         """The rows that a level fits by itself, and the levels that keep a row without those."""
         sizes = self.totals
         if len(self.weights):
             occurrences = np.ones(self.n_rows) if counts is None else np.minimum(counts, 2.0)
-            sizes = self._sums(occurrences, np.empty(0))
+            sizes = self.sums(occurrences, np.empty(0))
         sizes, is_single = sizes.astype(np.intp), np.zeros(self.n_rows, dtype=np.bool_)
         if sizes.min() == 1:
             rows, waiting = np.zeros((2, self.n_levels), dtype=np.intp)

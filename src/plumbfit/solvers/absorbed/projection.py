@@ -167,7 +167,22 @@ class Projection:
             while (found := self._solve(right, enough, by)) is None:
                 by = self._by_graphs
             sums, _ = take_off(found)
-        raise ConvergenceError(
-            "The absorbed effects did not converge: their levels are barely connected, or the "
-            "weights are extremely unequal. Absorb fewer factors, or leave out the lightest rows."
-        )
+        raise not_converged()
+
+    def correction(self, sums: Array) -> Array:
+        """The effects that would take these sums of a column to 0, as nearly as one run can."""
+        panel, step = self._panel, np.zeros(len(sums))
+        step[self._main] = sums[self._main] / panel.totals[self._main]
+        right = self._consistent(sums - panel.sums(panel.by_row(step), panel.weights))
+        found = self._solve(right, 0.0, self._by_graphs)
+        assert found is not None
+        means = panel.sums(panel.by_row(found), panel.weights) / panel.totals
+        step[self._main] -= means[self._main]
+        return step + found
+
+
+def not_converged() -> ConvergenceError:
+    return ConvergenceError(
+        "The absorbed effects did not converge: their levels are barely connected, or the "
+        "weights are extremely unequal. Absorb fewer factors, or leave out the lightest rows."
+    )

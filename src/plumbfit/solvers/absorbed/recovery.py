@@ -9,6 +9,7 @@ import numpy as np
 
 from plumbfit.design.effects import Absorbed, Effect, Split
 from plumbfit.kernels.doubled import Array
+from plumbfit.solvers.absorbed.light_rows import has_light_rows, light_effects
 from plumbfit.solvers.absorbed.panel import Panel
 from plumbfit.solvers.absorbed.rows import PanelRows
 from plumbfit.solvers.absorbed.within import Within
@@ -22,6 +23,8 @@ def effects_of(within: Within) -> Absorbed:
     rows, values = within.rows, within.projected[-1].effects.copy()
     for j, coef in zip(within.kept.tolist(), within.solution.coef[1:].tolist(), strict=True):
         values -= coef * within.projected[j].effects
+    if has_light_rows(rows.panel):
+        values += light_effects(within, values)
     _set_references(rows.panel, values)
     clusters = [as_labels(rows.sides[role]).codes for role in _CLUSTERS if role in rows.sides]
     effects = [

@@ -32,7 +32,8 @@ class Within:
 
     def __init__(self, problem: Problem) -> None:
         rows = self.rows = PanelRows(problem)
-        projection, shift = Projection(rows.panel), rows.shift[1:].tolist()
+        projection = self.projection = Projection(rows.panel)
+        shift = rows.shift[1:].tolist()
         columns = range(len(shift))
         self.projected = list(
             ordered_map(lambda j: projection.apply(rows.columns[j], shift[j]), columns, len(shift))
