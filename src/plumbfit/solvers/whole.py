@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plumbfit.design.base import Design
+from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.design.problem import Problem
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices
@@ -43,8 +45,20 @@ class Answer:
     error: float = 0.0  # relative, beyond what the condition explains
 
 
+def _coded_positions(design: Design) -> list[int]:
+    """Those of the terms that involve a factor."""
+    if not isinstance(design, FormulaDesign) or not design.factors:
+        return []
+    terms = zip(design.formula.terms, design.terms.values(), strict=True)
+    return [j for term, span in terms if set(term) & set(design.factors) for j in span]
+
+
 class Whole:
-    """The columns, one in each row of `x`: weighted and, given an intercept, centred."""
+    """The columns, one in each row of `x`: weighted and, given an intercept, centred.
+
+    Attributes:
+        means: Rounded. What was taken off is `shift`, which the solution keeps, plus `remainder`.
+    """
 
     def __init__(self, problem: Problem) -> None:
         if problem.design.is_open:  # the levels decide the width
@@ -71,7 +85,12 @@ class Whole:
         self.ones, self.x, self.y, self.xy = z[0], z[1:-1], z[-1], z[1:]
         self.all_lengths = np.sqrt(np.einsum("ij,ij->i", z, z))
         self.extent.lengths = self.all_lengths
-        self.all_raw = np.hypot(self.all_lengths, self.shift * self.all_lengths[0])
+        self.means = self.shift.copy()
+        self.all_raw = np.hypot(self.all_lengths, self.means * self.all_lengths[0])
+        if coded := _coded_positions(problem.design):
+            # The kernels that later passes use cannot shift the columns of a factor.
+            self.remainder[coded] += self.shift[coded]
+            self.shift[coded] = 0.0
         self.lengths, self.noise = self.all_lengths[1:-1], RANK_TOLERANCE * self.all_raw[1:-1]
 
     def solution(self, answer: Answer) -> Solution:
@@ -107,7 +126,7 @@ class Whole:
         else:  # the intercept is all there is
             error = roundoff * lengths[-1] / (abs(coef[0]) * lengths[0] + 1e-300) * self.intercept
         if self.intercept and size:
-            reach = np.abs(self.shift[1:-1] / np.where(self.lengths > 0, self.lengths, np.inf))
+            reach = np.abs(self.means[1:-1] / np.where(self.lengths > 0, self.lengths, np.inf))
             error *= max(1.0, reach.max() * size * lengths[0] / (size + abs(coef[0]) * lengths[0]))
         exact = size > 100 * lengths[-1]
         line = Combination(self.shift, Doubled.of(np.append(-shifted, 1.0)), exact)
@@ -124,9 +143,9 @@ class Whole:
         null = np.column_stack([-answer.null @ self.remainder[1:-1], answer.null])
         involved = np.zeros(null.shape[1], dtype=np.bool_)
         involved[1 + answer.undetermined] = True
-        shift = self.shift[:-1]
-        reach = np.abs(null) @ (np.abs(shift) + self.all_lengths[:-1] / self.all_lengths[0])
-        involved[0] = (np.abs(null @ shift) > 1e4 * EPS * answer.condition * reach).any()
+        shift, means = self.shift[:-1], self.means[:-1]
+        reach = np.abs(null) @ (np.abs(means) + self.all_lengths[:-1] / self.all_lengths[0])
+        involved[0] = (np.abs(null @ means) > 1e4 * EPS * answer.condition * reach).any()
         undetermined = involved
         if answer.dropped is not None:
             undetermined = np.zeros_like(involved)

@@ -72,8 +72,17 @@ class _Layout:
         return n_columns
 
 
+def _coded_part(shift: Array, layout: _Layout) -> Array:
+    """What the kernels would pass over, since they shift only dense columns."""
+    part = shift.copy()
+    part[layout.at] = 0.0
+    return part
+
+
 def combine(block: Block, line: Combination, result: Array) -> Array:
     layout = _Layout(block, with_weights=False)
+    if block.coded and (moved := _coded_part(line.shift, layout)).any():
+        line = line.about(line.shift - moved)
     table = np.array([line.shift, line.coef.hi, line.coef.lo])
     tiles.combine(
         layout.parts,
@@ -95,6 +104,8 @@ def squared_lengths(block: Block, shift: Array, root: Array) -> Array:
 
     layout = _Layout(block.without_response() if block.width > len(shift) else block, False)
     padded, result = np.pad(root, [(0, -len(root) % 4), (0, 0)]), np.empty(block.n_rows)
+    if block.coded:
+        padded[:, 0] -= padded @ _coded_part(shift, layout)
     leverage.squared_lengths(
         layout.parts, layout.work, layout.ahead, layout.at, layout.values, shift.copy(),
         np.ascontiguousarray(padded), result,

@@ -1,6 +1,6 @@
 """Hand a draw to plumbfit, by its entry and from its source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import dask
 import dask.dataframe as dd
@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import plumbfit
+from plumbfit.kernels.block import SMALL_CELLS
 from plumbfit.sklearn import Lasso, LinearRegression, Regressor, Ridge
 
 
@@ -75,7 +76,9 @@ def with_values(draw):
     options = draw.options | {"intercept": draw.intercept}
     for name in {"weights", "frequency", "sigma", "cluster"} & set(options):
         value = options[name]
-        options[name] = draw.data[value] if isinstance(value, str) else [draw.data[v] for v in value]
+        options[name] = (
+            draw.data[value] if isinstance(value, str) else [draw.data[v] for v in value]
+        )
     return options
 
 
@@ -96,7 +99,15 @@ def used_rows(draw):
 
 def by_formula(draw, folder):
     fit = plumbfit.fit(draw.formula, table(draw.data, draw.source, folder), **draw.options)
-    return [found_by(fit, draw, table(used_rows(draw), draw.source.replace("dask", "dict").replace("files", "dict"), folder), folder)]
+    source = "dict" if draw.source in ("dask", "files") else draw.source
+    found = found_by(fit, draw, table(used_rows(draw), source, folder), folder)
+    if found.nobs < 12 or "solver" in draw.options:  # fitted by NumPy, predicted by the kernels
+        copies = SMALL_CELLS // len(fit.coef) // draw.used.sum() + 1
+        many = {name: np.tile(values, copies) for name, values in used_rows(draw).items()}
+        again = found.predicted.copy()
+        again[draw.used] = fit.predict(many)[: draw.used.sum()]
+        return [found, replace(found, predicted=again)]
+    return [found]
 
 
 def by_stream(draw, folder):

@@ -15,7 +15,9 @@ FACTORS = {"g": "g", "C(k)": "k"}
 LOSSES = ["absolute", "huber", plumbfit.Quantile(0.2), plumbfit.Power(1.5), plumbfit.Power(3)]
 SOURCES = ["dict"] * 6 + ["pandas", "polars"] * 2 + ["lazy", "csv", "parquet", "files", "dask"]
 LAYOUTS = ["C", "F", "strided", "float32", "int64", "list", "frame", "csr", "csc"]
-ENTRIES = ["formula"] * 6 + ["arrays"] * 3 + ["responses", "estimator", "stream", "groups", "rolling"]
+ENTRIES = (
+    ["formula"] * 6 + ["arrays"] * 3 + ["responses", "estimator", "stream", "groups", "rolling"]
+)
 
 
 @dataclass
@@ -154,7 +156,9 @@ def draw_terms(rng, may_learn):
     terms = [str(term) for term in rng.permutation(terms or ["a"])]
     if may_learn and rng.random() < 0.3:
         terms.append(pick(rng, LEARNED))
-    return terms + [t for t in INTERACTIONS if set(t.split(":")) <= set(terms) and rng.random() < 0.4]
+    return terms + [
+        t for t in INTERACTIONS if set(t.split(":")) <= set(terms) and rng.random() < 0.4
+    ]
 
 
 def draw_options(rng, entry, n, is_absorbed):

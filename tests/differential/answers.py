@@ -52,7 +52,10 @@ class Answer:
             if j == p:
                 break
             self.kept[j] = float(length) > 8 * EPS * np.abs(rounded(left)[:, 0]) @ lengths
-            units.append((left / length).mid()) if self.kept[j] else relations.append(left)
+            if self.kept[j]:
+                units.append((left / length).mid())
+            else:
+                relations.append(left)
         self.basis, self.back = rounded(both * back), rounded(back)[:p]
         self.residuals, self.coef = rounded(both * left)[:, 0], -rounded(left)[:p, 0]
         self.shortest, self.is_open = self.coef, np.zeros(p, bool)
@@ -71,9 +74,8 @@ class Answer:
     def norm(self, values):
         return np.sqrt(self.weights @ values**2)
 
-    def errors(self, middle):
-        """Standard errors, from the covariance of the coefficients of `basis`. And their squares'
-        scale, against which rounding is to be judged."""
+    def variances(self, middle):
+        """From the covariance in `basis`: variances, and the scale of their rounding."""
         variances = np.einsum("ij,jk,ik->i", self.back, middle, self.back)
         return variances, self.reach**2 * np.abs(middle).max(initial=0)
 
