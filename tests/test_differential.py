@@ -16,7 +16,9 @@ from numpy.testing import assert_allclose
 
 import plumbfit
 from plumbfit import errors
-from plumbfit.kernels.block import SMALL_CELLS
+from plumbfit.kernels.block import NO_COLUMN, SMALL_CELLS, Block, Coded, Combination
+from plumbfit.kernels.compiled.launch import squared_lengths
+from plumbfit.kernels.doubled import Doubled
 
 SEEDS = range(*map(int, os.environ.get("PLUMBFIT_DRAWS", "0:600").split(":")))
 
@@ -86,15 +88,25 @@ def test_textbook_solvers_give_the_sandwich_of_a_model_with_factors(solver, n, c
     assert_allclose(fit.intervals(data)["stderr"], by_hand.intervals(X)["stderr"], rtol=1e-10)
 
 
-@pytest.mark.parametrize("options", [{}, {"ridge": 1.0}, {"lasso": 0.1}, {"solver": "svd"}])
-@pytest.mark.parametrize("n", [12, 400])
-def test_a_wide_fit_with_factors_predicts_many_rows_as_it_does_few(options, n):
-    data = with_factor(n, 3 * n // 4)
-    fit = plumbfit.fit("y ~ x * C(g)", data, **options)
-    levels = np.eye(3 * n // 4)[data["g"], 1:]
-    X = np.column_stack([np.ones(n), data["x"], levels, levels * data["x"][:, None]])
-    many = {name: np.tile(values, SMALL_CELLS // X.size + 1) for name, values in data.items()}
-    assert_allclose(fit.predict(many)[:n], X @ fit.coef, atol=1e-9)
+@pytest.mark.parametrize("options", [{}, {"ridge": 1.0}, {"lasso": 0.1}])
+def test_a_fit_of_more_columns_than_rows_predicts_its_factors_rightly(options):
+    rng, n = np.random.default_rng(0), 400
+    data = with_factor(n, n // 2) | {"h": rng.permutation(n) // 2}
+    fit = plumbfit.fit("y ~ x * C(g) + C(h)", data, **options)
+    g, h = (np.eye(n // 2)[data[name], 1:] for name in "gh")
+    X = np.column_stack([np.ones(n), data["x"], g, h, g * data["x"][:, None]])
+    assert X.size > SMALL_CELLS
+    assert_allclose(fit.predict(data), X @ fit.coef, atol=1e-9)
+
+
+def test_the_kernels_honour_a_shift_of_a_factor_as_saved_models_can_have():
+    rng, n = np.random.default_rng(0), 50
+    coded = [Coded(rng.choice([NO_COLUMN, 2, 3], n))]
+    block = Block(n, 4, [rng.standard_normal(n)], at=np.array([1]), coded=coded)
+    shift, root = np.array([0, 1, 0.25, 0.5]), rng.standard_normal((4, 4))
+    expected = root @ (block.columns() - shift[:, None])
+    assert_allclose(Combination(shift, Doubled.of(root[0]), True)(block), expected[0])
+    assert_allclose(squared_lengths(block, shift, root), (expected**2).sum(axis=0))
 
 
 @pytest.mark.parametrize("factors", ["ab", "abc"])
