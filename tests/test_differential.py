@@ -90,8 +90,8 @@ def test_textbook_solvers_give_the_sandwich_of_a_model_with_factors(solver, n, c
 
 @pytest.mark.parametrize("options", [{}, {"ridge": 1.0}, {"lasso": 0.1}])
 def test_a_fit_of_more_columns_than_rows_predicts_its_factors_rightly(options):
-    rng, n = np.random.default_rng(0), 400
-    data = with_factor(n, n // 2) | {"h": rng.permutation(n) // 2}
+    rng, n = np.random.default_rng(0), 1000
+    data = with_factor(n, 1) | {"g": np.arange(n) // 2, "h": rng.permutation(n) // 2}
     fit = plumbfit.fit("y ~ x * C(g) + C(h)", data, **options)
     g, h = (np.eye(n // 2)[data[name], 1:] for name in "gh")
     X = np.column_stack([np.ones(n), data["x"], g, h, g * data["x"][:, None]])
