@@ -92,7 +92,7 @@ class Objective:
             if part:
                 gradient, rss = self.squares.at(slopes)
             some = which[part::n_parts]
-            stages = self.thresholds[None, some], self.ridges[None, some]
+            stages = self.thresholds[some][None], self.ridges[some][None]
             start = slopes[some], gradient[some], rss, noise[some]
             slopes[some] = descend(
                 self.squares.gram(some), start, stages, self.positive, tolerance

@@ -79,7 +79,8 @@ def _from_moments(problem: Problem, request: Request) -> tuple[Solution, Penalty
     else:
         found = problem.moments(recipe)
     extent = Extent.of(found, np.empty(0))
-    if not 1e-60 < found.products.hi.diagonal().min() <= found.products.hi.trace() < 1e60:
+    diagonal = found.products.hi.diagonal().tolist()
+    if not 1e-60 < min(diagonal) <= sum(diagonal) < 1e60:
         refuse_extremes(extent)
     squares = FromMoments(found, design.intercept, False)
     if request.is_validated:
@@ -140,7 +141,7 @@ def _conclude(
     is_rounded = _has_rounded_offset(problem, squares)
     cancels = bool(parts > MOST_CANCELLATION * explained > 0 or is_rounded or line.exact)
     line.exact = cancels or bool(0 < 100 * MOST_CANCELLATION * rss < parts)
-    extent.lengths = np.append(root_weight, squares.lengths)
+    extent.lengths = np.concatenate(([root_weight], squares.lengths))
     rank = min(int(np.count_nonzero(slopes)) + intercept, extent.n_rows)
     solution = Solution(
         coef + 0.0, line, cancels, None, np.full(len(coef), np.nan), rank, explained, rss,

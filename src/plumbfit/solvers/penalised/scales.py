@@ -20,10 +20,13 @@ def unequal_terms(squares: Squares, slopes: Any, request: Request) -> list[int]:
 
     In the widest term's unit, its slope alone would move by a good share, and by more than chance.
     """
+    sizes = squares.lengths.tolist()[:-1]
+    if request.standardize or max(sizes, default=0) <= _UNEQUAL * min(sizes, default=0):
+        return []
     lengths = np.where(squares.free, squares.lengths[:-1], 0.0)
     widest = lengths.max(initial=0)
     narrow = np.flatnonzero(squares.free & (lengths * _UNEQUAL < widest))
-    if request.standardize or not len(narrow) or not (request.ridge or request.lasso):
+    if not len(narrow) or not (request.ridge or request.lasso):
         return []
     gradient, rss = squares.at(slopes)
     # All in units of the response, as if each term had the length 1.

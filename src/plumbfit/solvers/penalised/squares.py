@@ -129,8 +129,9 @@ class FromMoments(Squares):
 
     def line(self, slopes: Any) -> Combination:
         coef = Doubled.zeros(len(self.shift))
-        coef[0] = Doubled.of(self.means[:-1].dot(slopes) - self.means[-1])
-        coef[1:-1], coef.hi[-1] = -Doubled.of(slopes), 1.0
+        own: Any = coef if self.is_exact else coef.hi
+        own[0], own[1:-1] = self.means[:-1].dot(slopes) - self.means[-1], -slopes
+        coef.hi[-1] = 1.0
         return Combination(self.shift, coef)
 
     def ridge_path(self, scales: Array, values: Array) -> Array:
