@@ -27,7 +27,9 @@ from plumbfit.solvers.working import Passes
 
 def run(problem: Problem, plan: Plan, pandas: bool) -> Record:
     design = problem.design
-    sides = {role.value: v if isinstance(v, str) else "" for role, v in plan.sides.items()}
+    sides = {}
+    for role, values in plan.sides.items():
+        sides[role.value] = values if isinstance(values, str) else ""
     solver = plan.solver if isinstance(plan.solver, str) else "gradient descent"
     settings = Settings(solver, plan.collinear, sides, pandas)
     if problem.is_sparse:
@@ -40,7 +42,7 @@ def run(problem: Problem, plan: Plan, pandas: bool) -> Record:
         record = _record(problem, solution, settings)
         df = _nobs(problem, solution) - solution.rank
         record.penalty, record.covariance = penalty, Covariance("none", math.nan, df)
-    elif isinstance(design, FormulaDesign) and design.formula.absorbed:
+    elif type(design) is FormulaDesign and design.formula.absorbed:
         return _absorbed(problem, plan, settings)
     else:
         record = _unpenalised(problem, plan, settings)
@@ -102,8 +104,7 @@ def _absorbed(problem: Problem, plan: Plan, settings: Settings) -> Record:
 
 
 def _unpenalised(problem: Problem, plan: Plan, settings: Settings) -> Record:
-    descent = plan.solver if isinstance(plan.solver, GradientDescent) else None
-    solver = plan.solver if isinstance(plan.solver, str) else "auto"
+    solver, descent = (plan.solver, None) if isinstance(plan.solver, str) else ("auto", plan.solver)
     is_closed_form = descent is None and isinstance(plan.loss, Squared)
     # Other solvers work on the independent columns, and choose among equal fits afterwards.
     collinear = plan.collinear if is_closed_form else "drop"

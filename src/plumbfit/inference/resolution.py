@@ -23,17 +23,19 @@ _REMEDY = "Subtract the least of them from all, while they are still integers."
 Ranges = Mapping[str, list[float]]
 
 
-def _coarse(design: Design, extent: Extent, inner: Ranges) -> Iterator[tuple[str, float, float]]:
+def _coarse(design: Design, extent: Extent, inner: Ranges) -> list[tuple[str, float, float]]:
     """The name and range of each column of dates or huge integers that has few steps."""
     dates, highs = getattr(design, "date_columns", ()), extent.maximum.tolist()
-    if not (dates or inner or max(map(abs, highs)) >= _EXACT_INTEGERS):
-        return
+    if not (dates or inner or math.hypot(*highs) >= _EXACT_INTEGERS):
+        return []
     own = zip(extent.minimum[1:].tolist(), highs[1:], strict=True)
     names = [*design.names[1:], design.response]
-    for name, (low, high) in (dict(zip(names, own, strict=True)) | dict(inner)).items():
-        may_be_rounded = name in dates or _EXACT_INTEGERS <= abs(high) <= _LARGEST_INTEGER
-        if may_be_rounded and high - low < _LEAST_STEPS * math.ulp(high):
-            yield name, low, high
+    return [
+        (name, low, high)
+        for name, (low, high) in (dict(zip(names, own, strict=True)) | dict(inner)).items()
+        if name in dates or _EXACT_INTEGERS <= abs(high) <= _LARGEST_INTEGER
+        if high - low < _LEAST_STEPS * math.ulp(high)
+    ]
 
 
 def refuse_rounded(problem: Problem, extent: Extent, inner: Ranges) -> None:

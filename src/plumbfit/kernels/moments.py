@@ -13,6 +13,7 @@ from plumbfit.kernels.doubled import Array, Doubled, Indices
 from plumbfit.kernels.memory import check_memory
 
 _SHIFT_SAMPLE = 255
+_LEAST_CHECKED_WIDTH = 1000
 _STRIP = 2500
 NO_ROWS: Indices = np.empty(0, dtype=np.intp)
 
@@ -115,8 +116,9 @@ def moments(block: Block, recipe: Recipe, compiled: bool = False) -> tuple[Momen
     A row is usable when all its values are finite and its weight is positive. A small block goes
     through NumPy unless `compiled` says that a large pass follows, which BLAS's threads would slow.
     """
-    # Both parts of the result, and of the kernel's own sums, which sparse rows go without.
-    check_memory((4 if block.sparse is None else 2) * block.width**2, "The columns' products")
+    if block.width > _LEAST_CHECKED_WIDTH:
+        # Both parts of the result, and of the kernel's own sums, which sparse rows go without.
+        check_memory((4 if block.sparse is None else 2) * block.width**2, "The columns' products")
     needs_kernel = recipe.precision is Precision.EXACT or (
         block.coded and any(coded.low is not None for coded in block.coded)
     )

@@ -24,6 +24,10 @@ _NO_SIGNAL = 1e-12  # the length of the fitted values, relative to the residuals
 
 
 def solve(problem: Problem, solver: str, collinear: str) -> Solution:
+    n_rows, design = problem.source.n_rows, problem.design
+    is_narrow = not design.is_open and design.width <= min(n_rows or 0, _CHEAP_WIDTH)
+    if is_narrow and solver == "auto":  # the usual case, in which a small fit feels every step
+        return least_squares(problem, collinear)
     if not isinstance(problem.source, RemoteSource):
         gather_if_wide(problem)
         return _solve(problem, solver, collinear)
