@@ -191,3 +191,9 @@ def test_wrong_content_gives_a_fit_or_a_plumbfit_error(kind, data, path):
     content = json.loads(path.read_text())
     trail = data.draw(st.sampled_from(list(places(content))))
     assert_survives(content, trail, data.draw(st.sampled_from(WRONG)), rows, path)
+
+
+def test_a_fit_that_no_file_could_hold_is_refused():
+    X = np.random.default_rng(0).standard_normal((3, 6)) * 1e200
+    with pytest.raises(plumbfit.DataError, match="other units"):
+        plumbfit.fit(X, [1.0, 2.0, 4.0], weights=np.full(3, 1e300))

@@ -10,7 +10,7 @@ import numpy as np
 from plumbfit.design.problem import Problem
 from plumbfit.errors import DataError
 from plumbfit.kernels.block import Block
-from plumbfit.kernels.doubled import EPS, Array
+from plumbfit.kernels.doubled import EPS, Array, nearest
 from plumbfit.solvers.solution import Extent, Solution
 
 _SAFE_EXPONENT = 130  # of two: about 1e39
@@ -105,5 +105,8 @@ def _is_representable(solution: Solution, scaled: Solution) -> bool:
         unit_stderr = solution.unit_stderr[scaled.unit_stderr > 0]
         residual = solution.residual_norm
         results += [np.array([residual]), unit_stderr, unit_stderr * residual]
+    root = 0.0 if solution.root is None else nearest(solution.root)
+    if not (np.isfinite(solution.extent.lengths[:-1]).all() and np.isfinite(root).all()):
+        return False
     sizes = np.abs(np.concatenate(results))
     return bool(((sizes >= _LEAST) & (sizes < np.inf)).all()) and not np.isinf(solution.coef).any()
