@@ -16,14 +16,14 @@ test: .venv/dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto
 
-# The tests, with every lower bound in pyproject.toml as an exact version. Newer releases of click
-# and pyparsing warn about the old typer and matplotlib, and the tests take warnings as errors.
+# The tests, with every lower bound in pyproject.toml as an exact version. Newer releases of
+# pyparsing warn about the old matplotlib, and the tests take warnings as errors.
 test-oldest:
 	$(PYTHON) -m venv --clear build/oldest
 	sed -nE 's/^ +"([a-z0-9-]+)(\[.*\])?>=([0-9.]+)",$$/\1==\3/p' \
 		pyproject.toml > build/oldest/pins.txt
 	build/oldest/bin/pip install --quiet --constraint build/oldest/pins.txt \
-		--editable ".[dev]" "click<8.3" "pyparsing<3.3"
+		--editable ".[dev]" "pyparsing<3.3"
 	build/oldest/bin/pytest -n auto
 
 # The wheel is built from the sdist, so it shows that the sdist is whole.

@@ -27,11 +27,10 @@ def folder(tmp_path, monkeypatch):
 
 def test_every_option_of_the_library_is_a_flag():
     keywords = set(inspect.signature(plumbfit.fit).parameters)
-    assert keywords - set(model.OPTIONS) == {"X", "y", "formula", "data", "functions", "reading"}
-    assert {f.name for f in dataclasses.fields(plumbfit.GradientDescent)} <= set(model.OPTIONS)
-    assert {f.name for f in dataclasses.fields(plumbfit.sources.options.ReadOptions)} == set(
-        options.READING
-    )
+    flags, reading = ({o.name for o in group} for group in (model.OPTIONS, options.READING))
+    assert keywords - flags == {"X", "y", "formula", "data", "functions", "reading"}
+    assert {f.name for f in dataclasses.fields(plumbfit.GradientDescent)} <= flags
+    assert {f.name for f in dataclasses.fields(plumbfit.sources.options.ReadOptions)} == reading
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from reading import cells
 import plumbfit
 from plumbfit import DataError, OptionError
 from plumbfit.sources.base import Want
-from plumbfit.sources.files import decoding
+from plumbfit.sources.files import decoding, delimited
 from plumbfit.sources.files.regularity import count_regular_rows
 
 CLEAN = "x,y,town\n1.5,2,café\n-3,4.25,Bern\n"
@@ -65,6 +65,12 @@ def column(saved):
     return read
 
 
+@pytest.fixture(autouse=True, params=["split by Python", "parsed by polars"])
+def parser(request, monkeypatch):
+    if "polars" in request.param:
+        monkeypatch.setattr(delimited, "_SMALL_BYTES", 0)
+
+
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(decoding, "PIECE_BYTES", 128)
@@ -76,9 +82,9 @@ def test_every_way_to_save_a_table_gives_the_same_cells(saved, form):
     assert found == [[1.5, -3], [2, 4.25], ["café", "Bern"]]
 
 
-@pytest.mark.parametrize("stream", [io.StringIO(CLEAN), io.BytesIO(CLEAN.encode("cp1252"))])
-def test_an_open_file_is_read_like_a_path(stream):
-    assert cells(stream, ["town"]) == [["café", "Bern"]]
+def test_an_open_file_is_read_like_a_path():
+    for stream in (io.StringIO(CLEAN), io.BytesIO(CLEAN.encode("cp1252"))):
+        assert cells(stream, ["town"]) == [["café", "Bern"]]
 
 
 def test_another_encoding_can_be_named(saved):

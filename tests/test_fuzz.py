@@ -31,7 +31,7 @@ import plumbfit
 from plumbfit import DataError, ModelFileError, PlumbfitError
 from plumbfit.results.documents import checksum
 from plumbfit.sources.base import Want
-from plumbfit.sources.files import decoding, header
+from plumbfit.sources.files import decoding, delimited, header
 from plumbfit.sources.options import ReadOptions
 
 N = 48
@@ -446,9 +446,12 @@ def early_exits_find_the_best_header(rng, folder):
         (cut if rng.random() < 0.9 else rng.choice(cuts)).join(rng.choices(names, k=width)) + "\n"
         for _ in range(rng.randint(1, 6))
     ]
-    arguments = lines, ReadOptions(), rng.sample(names[:3], rng.randint(0, 2))
+    arguments = "".join(lines).encode(), ReadOptions(), rng.sample(names[:3], rng.randint(0, 2))
     found = header.sniff(*arguments)
-    with mock.patch.object(header, "_is_unbeatable", return_value=False):
+    with (
+        mock.patch.object(header, "_is_unbeatable", return_value=False),
+        mock.patch.object(header, "bare_rows", return_value=None),
+    ):
         assert header.sniff(*arguments) == found
 
 
@@ -490,7 +493,10 @@ def test_fuzz(name):
     @settings(max_examples=examples * int(os.environ.get("PLUMBFIT_FUZZ", "1")))
     @given(st.randoms(use_true_random=True))
     def run(rng):
-        with tempfile.TemporaryDirectory() as folder:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            mock.patch.object(delimited, "_SMALL_BYTES", rng.choice([0, 2**16])),
+        ):
             function(rng, Path(folder))
 
     run()

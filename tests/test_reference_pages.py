@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 
 import pytest
-import typer
 
 import plumbfit
 from plumbfit.cli import app
@@ -82,8 +81,7 @@ def test_calls_are_shown_with_all_their_parameters():
 
 
 def test_the_page_of_the_command_line_has_every_flag_and_no_other():
-    root = typer.main.get_command(app)
-    options = [one for command in (root, *root.commands.values()) for one in command.params]
+    options = [one for command in (app, *app.commands.values()) for one in command.params]
     flags = {flag for one in options for flag in (*one.opts, *one.secondary_opts) if "--" in flag}
     page = (DOCS / "command-line.md").read_text("utf-8")
     assert set(re.findall(r"--[a-z][a-z-]*", page)) == flags | {"--help"}

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from plumbfit.sources.files import listing
+from plumbfit.sources.files import formats, listing
 from plumbfit.sources.files.file import File
 from plumbfit.sources.tables import is_file
-
-_TYPED = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 
 
 def typed(data: Any, names: Collection[str]) -> Any:
@@ -19,10 +17,10 @@ def typed(data: Any, names: Collection[str]) -> Any:
     """
     if not is_file(data):
         return data
-    from plumbfit.sources.files.columnar import scanner
+    from plumbfit.sources.files.columnar import scan
 
     first = listing.Listing(data).entries[0].path if listing.is_many(data) else data
     file = first if isinstance(first, File) else File(first)
-    scan = scanner(file) if file.start.startswith(_TYPED) else None
-    frame = None if scan is None else scan().clear().collect()
+    kind = formats.format_of(file)
+    frame = scan(file, kind).clear().collect() if kind in formats.TYPED else None
     return frame if frame is not None and set(names) <= set(frame.columns) else data

@@ -8,40 +8,35 @@ import io
 import os
 import signal
 import sys
-from typing import Annotated
+from importlib import util
 
-import typer
+import click
 
 import plumbfit
 from plumbfit.cli import check, fit, predict
 
-app = typer.Typer(
+
+def _put_off_imports() -> None:
+    """SciPy imports all of NumPy, and these parts, which no fit uses, take 60 ms."""
+    import numpy
+
+    for name in ("f2py", "testing"):
+        if f"numpy.{name}" not in sys.modules and (spec := util.find_spec(f"numpy.{name}")):
+            assert spec.loader is not None
+            spec.loader = util.LazyLoader(spec.loader)
+            module = sys.modules[spec.name] = util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            setattr(numpy, name, module)
+
+
+app = click.Group(
+    callback=_put_off_imports,
+    commands=[fit.command, predict.command, check.command],
     help="Linear regression that is right to the last digits, and plain about what it found.",
     epilog='Start with:  plumbfit fit houses.csv "log(price) ~ area + town"',
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command("fit", epilog=fit.EXAMPLES)(fit.command)
-app.command("predict", epilog=predict.EXAMPLES)(predict.command)
-app.command("check", epilog=check.EXAMPLES)(check.command)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"plumbfit {plumbfit.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    pass
+click.version_option(plumbfit.__version__, message="plumbfit %(version)s")(app)
 
 
 def launch() -> None:
@@ -65,9 +60,14 @@ def main() -> None:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         try:
-            app(prog_name="plumbfit")
+            sys.exit(app(prog_name="plumbfit", standalone_mode=False) or 0)
         finally:
             sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)
     except plumbfit.PlumbfitError as error:
         from plumbfit.cli.output import as_flags
 

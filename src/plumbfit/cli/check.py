@@ -1,15 +1,16 @@
 """`plumbfit check`."""
 
-from typing import Annotated, Any
+import sys
+from typing import Any
 
-import typer
+import click
 
 import plumbfit
 from plumbfit.cli import model, options, output
 from plumbfit.cli.fit import as_dict
 from plumbfit.errors import check_choice
 
-EXAMPLES = """\b
+_EXAMPLES = """\b
 Examples:
   plumbfit check houses.csv "price ~ area + town"
   plumbfit check houses.csv "price ~ area + town" --fail-on warning --json
@@ -28,20 +29,32 @@ _IN_JSON = (
 )
 
 
-@options.also(model.OPTIONS, options.READING)
-def command(
-    data: options.Data,
-    formula: options.Formula,
-    fail_on: Annotated[
-        str,
-        typer.Option(
-            metavar="LEVEL", help=f"Exit with {FOUND} on any warning, on any note, or never."
-        ),
-    ] = "never",
-    json: options.Json = False,
-    **rest: Any,
-) -> None:
-    """Test a model's assumptions and say what to do."""
+_FAIL_ON = options.option(
+    "--fail-on",
+    "LEVEL",
+    f"Exit with {FOUND} on any warning, on any note, or never.",
+    default="never",
+    show_default=True,
+)
+_HELP = f"""Test a model's assumptions and say what to do.
+
+{options.DATA_HELP} {options.FORMULA_HELP}"""
+
+
+@click.command(
+    "check",
+    params=[
+        options.DATA,
+        options.FORMULA,
+        _FAIL_ON,
+        options.JSON,
+        *model.OPTIONS,
+        *options.READING,
+    ],
+    help=_HELP,
+    epilog=_EXAMPLES,
+)
+def command(data: tuple[str, ...], formula: str, fail_on: str, json: bool, **rest: Any) -> None:
     from plumbfit.sources.tables import reopenable
 
     check_choice("--fail-on", fail_on, tuple(_FAILING))
@@ -55,4 +68,4 @@ def command(
     else:
         print(fit.summary().partition("\n\n")[0], output.as_flags(repr(found)), sep="\n\n")
     if any(finding.severity in _FAILING[fail_on] for finding in found.findings):
-        raise typer.Exit(FOUND)
+        sys.exit(FOUND)

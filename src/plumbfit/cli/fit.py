@@ -5,15 +5,15 @@ import os
 import shlex
 import sys
 from itertools import islice
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
+import click
 
 import plumbfit
 from plumbfit.cli import model, options, output
 from plumbfit.errors import printable
 
-EXAMPLES = """\b
+_EXAMPLES = """\b
 Examples:
   plumbfit fit houses.csv "price ~ area + town"
   plumbfit fit houses.xlsx "log(price) ~ ns(area, df=4) + town" --save model.json
@@ -34,25 +34,34 @@ _IN_JSON_OF_GROUPS = (
 )  # fmt: skip
 
 
-@options.also(model.OPTIONS, options.READING)
+_OPTIONS = [
+    options.option("--save", "FILE", "Write the model, for predict."),
+    options.option("--report", "FILE", "Write a web page with findings and plots."),
+    options.option("--by", "COLUMN", "Fit each group by itself; may be repeated.", multiple=True),
+    options.JSON,
+    options.LEVEL,
+]
+_HELP = f"""Fit a model to a file and print the regression table.
+
+{options.DATA_HELP} {options.FORMULA_HELP}"""
+
+
+@click.command(
+    "fit",
+    params=[options.DATA, options.FORMULA, *_OPTIONS, *model.OPTIONS, *options.READING],
+    help=_HELP,
+    epilog=_EXAMPLES,
+)
 def command(
-    data: options.Data,
-    formula: options.Formula,
-    save: Annotated[
-        str | None, Option(metavar="FILE", help="Write the model, for predict.")
-    ] = None,
-    report: Annotated[
-        str | None, Option(metavar="FILE", help="Write a web page with findings and plots.")
-    ] = None,
-    by: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="Fit each group by itself; may be repeated."),
-    ] = None,
-    json: options.Json = False,
-    level: options.Level = 0.95,
+    data: tuple[str, ...],
+    formula: str,
+    save: str | None,
+    report: str | None,
+    by: tuple[str, ...],
+    json: bool,
+    level: float,
     **rest: Any,
 ) -> None:
-    """Fit a model to a file and print the regression table."""
     from plumbfit.inference.distributions import check_level
     from plumbfit.sources.tables import reopenable
 

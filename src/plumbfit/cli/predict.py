@@ -2,14 +2,14 @@
 
 import contextlib
 import sys
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
+import click
 
 import plumbfit
 from plumbfit.cli import options, output
 
-EXAMPLES = """\b
+_EXAMPLES = """\b
 Examples:
   plumbfit predict model.json january.csv -o scored.csv
   cat january.csv | plumbfit predict model.json - > scored.csv
@@ -17,37 +17,43 @@ Examples:
 """
 
 
-@options.also(options.READING)
+_OPTIONS = [
+    click.Option(
+        ["--output", "-o", "out"],
+        metavar="FILE",
+        help="A .csv, .tsv, .csv.gz or .parquet file. Default: CSV on standard output.",
+    ),
+    options.switch("--intervals", "Add standard errors, intervals and `extrapolated`."),
+    options.LEVEL,
+    options.option(
+        "--weights",
+        "COLUMN",
+        "For intervals: the rows' weights or sigma, if not in the fit's column.",
+    ),
+]
+_HELP = f"""Add a saved model's predictions to the rows of a file.
+
+MODEL is a file from fit --save. {options.DATA_HELP}
+
+The new column is `prediction`. A model of log(y) also gives `prediction_y`, the mean in the
+original units. A model with dependent columns also gives `undetermined`."""
+
+
+@click.command(
+    "predict",
+    params=[click.Argument(["model"]), options.DATA, *_OPTIONS, *options.READING],
+    help=_HELP,
+    epilog=_EXAMPLES,
+)
 def command(
-    model: Annotated[str, Argument(metavar="MODEL", help="A file from fit --save.")],
-    data: options.Data,
-    out: Annotated[
-        str | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="A .csv, .tsv, .csv.gz or .parquet file. Default: CSV on standard output.",
-        ),
-    ] = None,
-    intervals: Annotated[
-        bool, Option("--intervals", help="Add standard errors, intervals and `extrapolated`.")
-    ] = False,
-    level: options.Level = 0.95,
-    weights: Annotated[
-        str | None,
-        Option(
-            metavar="COLUMN",
-            help="For intervals: the rows' weights or sigma, if not in the fit's column.",
-        ),
-    ] = None,
+    model: str,
+    data: tuple[str, ...],
+    out: str | None,
+    intervals: bool,
+    level: float,
+    weights: str | None,
     **rest: Any,
 ) -> None:
-    """Add a saved model's predictions to the rows of a file.
-
-    The new column is `prediction`. A model of log(y) also gives `prediction_y`, the mean in the
-    original units. A model with dependent columns also gives `undetermined`.
-    """
     from plumbfit.results.scoring import score_file
 
     if not intervals and (weights is not None or level != 0.95):

@@ -9,7 +9,9 @@ from __future__ import annotations
 import ast
 import functools
 import math
+import os
 import re
+from pathlib import Path
 from typing import Any
 
 from plumbfit.errors import FormulaError, printable
@@ -67,7 +69,12 @@ _TRUTH = {"True": True, "False": False, "TRUE": True, "FALSE": False}
 def _parser() -> Any:
     import lark
 
-    return lark.Lark(_GRAMMAR, start=["formula", "either"], parser="lalr", propagate_positions=True)
+    # Building the tables takes 40 ms. lark's own place for them is open to other users.
+    folder = Path(__file__).with_name("__pycache__")
+    cache = os.access(folder, os.W_OK) and str(folder / "grammar.lark.pickle")
+    return lark.Lark(
+        _GRAMMAR, start=["formula", "either"], parser="lalr", propagate_positions=True, cache=cache
+    )
 
 
 def error_at(text: str, position: int, message: str) -> FormulaError:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from plumbfit.errors import DataError
 from plumbfit.sources.forks import check_polars
@@ -15,6 +19,7 @@ LOOKS_LIKE = re.compile(
     rf"\(?[-+−]?(?:{_CURRENCY}\s?)?[-+−]?[.,]?[0-9]+(?:[.,'’{_SPACES}][0-9]{{3}})*(?:[.,][0-9]*)?"
     rf"(?:[eE][-+−]?[0-9]+)?\s?(?:%|{_CURRENCY})?\)?|[-+]?(?i:inf|infinity)"
 )
+_MOST_CELLS = 2000
 _OTHER = {".": ",", ",": "."}
 
 
@@ -29,15 +34,35 @@ def _evidence(mark: str) -> str:
     return rf"^[^{mark}]*[{mark}][0-9][^.,]*$|^[^.,]*([{other}][0-9]{{3}}){{2,}}[^0-9.,]*$"
 
 
-def marks_shown(cells: list[str]) -> set[str]:
-    """The decimal marks that some of these cells prove."""
-    shown = set()
+def marks_shown(rows: Sequence[Sequence[str]]) -> set[str]:
+    """The decimal marks that some of the first cells with a point or a comma prove."""
+    shown, text = set(), "\n".join(map("\n".join, rows))
     for mark, other in _OTHER.items():
+        if mark not in text and not _twice(other).search(text):
+            continue
         proves, either = re.compile(_evidence(mark)).match, re.compile(_either_way(mark)).match
+        cells = islice((c for row in rows for c in row if "," in c or "." in c), _MOST_CELLS)
         suspects = (cell for cell in cells if mark in cell or cell.count(other) > 1)
         if any(proves(c) and not either(c) and LOOKS_LIKE.fullmatch(c) for c in suspects):
             shown.add(mark)
     return shown
+
+
+def _twice(mark: str) -> re.Pattern[str]:
+    return re.compile(rf"{re.escape(mark)}[0-9]{{3}}[{mark}]")
+
+
+def is_plain(cells: Iterable[str]) -> bool:
+    """Whether these cells have only the characters of numbers with a decimal point."""
+    return not "".join(cells).encode().translate(None, b"+-0123456789.eE")
+
+
+def read_listed(cells: Sequence[str]) -> Any:
+    """Plain cells as floats, NaN where they are empty. None if one is not a number."""
+    with contextlib.suppress(ValueError):
+        if is_plain(cells):
+            return np.array([cell or "nan" for cell in cells] if "" in cells else cells, float)
+    return None
 
 
 def read_plain(cells: Any, mark: str) -> Any:

@@ -35,7 +35,7 @@ _MOST_KEPT_CELLS = 2**25  # rows that take several passes stay in memory up to t
 
 @dataclass(slots=True)
 class Piece:
-    columns: Mapping[str, Any]  # polars series, by the name that was asked for
+    columns: Mapping[str, Any]  # polars series or `Cells`, by the name that was asked for
     n_rows: int
     locate: Callable[[int], str]  # a row within this piece
     share: float | None = None  # of the table, once this piece is done
@@ -127,14 +127,14 @@ class StreamTable(Table):
             columns = {name: _compact(column) for name, column in first.columns.items()}
             return MemorySource(columns, len(first.rows), first.locate)
         cells = more[0].rows.stop * len(first.columns) / self._share if self._share else math.inf
-        begun = chain(_handed_over([first, *more]), batches)
+        begun = chain(handed_over([first, *more]), batches)
         return StreamSource(first, begun, one_pass, self.check_unchanged, cells)
 
 
-def _handed_over(batches: list[Batch]) -> Iterator[Batch]:
+def handed_over(items: list[Result]) -> Iterator[Result]:
     """Unlike a list's own iterator, this holds on to none that it has given."""
-    while batches:
-        yield batches.pop(0)
+    while items:
+        yield items.pop(0)
 
 
 def _whole(column: Any) -> Any:

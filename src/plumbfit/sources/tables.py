@@ -9,7 +9,7 @@ from typing import Any
 
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError
 from plumbfit.sources.base import Table
-from plumbfit.sources.files import listing
+from plumbfit.sources.files import formats, listing
 from plumbfit.sources.files.file import File
 from plumbfit.sources.forks import check_polars
 from plumbfit.sources.frames import FrameTable, is_dask, is_frame, is_lazy
@@ -65,8 +65,6 @@ def open_table(data: Any, options: ReadOptions, named: Collection[str]) -> Table
 
 
 def _open_file(data: Any, options: ReadOptions, named: Collection[str]) -> StreamTable:
-    from plumbfit.sources.files import columnar, delimited
-
     check_polars()
     file = data if isinstance(data, File) else File(data)
     if _ARCHIVES.match(file.start):
@@ -77,6 +75,10 @@ def _open_file(data: Any, options: ReadOptions, named: Collection[str]) -> Strea
         return WorkbookTable(file, options, named)
     if options.sheet is not None:
         raise OptionError(f"{file.title} is not a workbook, so it has no sheets. Leave out sheet.")
-    if scan := columnar.scanner(file, options.encoding):
-        return columnar.LazyTable(scan, options, file)
-    return delimited.DelimitedTable(file, options, named)
+    if kind := formats.format_of(file):
+        from plumbfit.sources.files.columnar import LazyTable, scan
+
+        return LazyTable(lambda: scan(file, kind, options.encoding), options, file)
+    from plumbfit.sources.files.delimited import DelimitedTable
+
+    return DelimitedTable(file, options, named)

@@ -54,6 +54,10 @@ def _tidy(label: str) -> str:
     return unicodedata.normalize("NFC", label.strip())
 
 
+class Cells(tuple[str, ...]):
+    """A column of a text file that is too small to be worth polars' time."""
+
+
 class ColumnReader:
     """Reads one column, batch after batch, and holds later batches to what earlier ones showed."""
 
@@ -92,6 +96,11 @@ class ColumnReader:
         """The decimal mark, as far as it is known; see `numerals.read`."""
         return self.decimal or self._decimal_hint
 
+    @property
+    def takes_floats(self) -> bool:
+        """Whether a cell such as 1.234 may be read as Python would."""
+        return self.kind in (None, "numbers") and self.mark in ("", ".")
+
     def begin_file(self, typed: bool, decimal_hint: str) -> None:
         """Each file has a decimal mark of its own. One that leaves it open follows the last."""
         self._typed, self._decimal_hint, self._assumed = typed, decimal_hint, None
@@ -126,6 +135,15 @@ class ColumnReader:
         others = cells.filter(numbers.is_null()).drop_nulls().unique()
         return numbers if all(self._is_gap(cell.strip()) for cell in others) else None
 
+    def _read_listed(self, cells: Cells) -> Any:
+        """The same for the cells of a small file, which are an array of text otherwise."""
+        numbers = None
+        if self.takes_floats:
+            numbers = numerals.read_listed(cells)
+            if numbers is None:
+                numbers = numerals.read_listed(["" if self._is_gap(c) else c for c in cells])
+        return np.array(cells, dtype=object) if numbers is None else numbers
+
     def _without_sentinels(self, numbers: Any) -> Any:
         """Numbers that `na_values` names, such as -999, made missing."""
         sentinels = []
@@ -138,6 +156,8 @@ class ColumnReader:
 
     def read(self, values: Any, locate: Callable[[int], str]) -> Any:
         """Numbers, or `Categories` with the marks for missing values taken out."""
+        if type(values) is Cells:
+            values = self._read_listed(values)
         column = None if self.kind == "labels" else plain_floats(values)
         if column is not None:
             self.kind, self._assumed = self.kind or "numbers", self.mark or "."

@@ -52,12 +52,12 @@ class LazyTable(StreamTable):
             ) from None
 
     def pieces(self, readers: Mapping[str, ColumnReader], everything: bool) -> Iterator[Piece]:
-        places = range(len(self.names)) if everything else map(self.names.index, readers)
-        query = self._frame.select(pl.nth(list(places) or [0]))
-        size = max(_LEAST_PIECE_ROWS, _PIECE_CELLS // len(query.collect_schema()))
+        places = list(range(len(self.names)) if everything else map(self.names.index, readers))
+        query = self._frame.select(pl.nth(places or [0]))
+        size = max(_LEAST_PIECE_ROWS, _PIECE_CELLS // (len(places) or 1))
         start = 0
         with self._errors():
-            if self._file and self._file.stamp()[0] < _SMALL_BYTES:
+            if self._file and self._file.size < _SMALL_BYTES:
                 frame = query.head(size + 1).collect()  # few bytes may still hold many rows
                 if len(frame) <= size:
                     yield replace(self._piece(frame, 0, readers, everything), share=1.0)
@@ -112,15 +112,12 @@ def _frames(query: pl.LazyFrame, most_rows: int) -> Iterator[pl.DataFrame]:
         yield pl.concat(waiting)
 
 
-def scanner(file: File, encoding: str | None = None) -> Callable[[], pl.LazyFrame] | None:
-    """How to scan a file, going by its first bytes. None if it is in none of these formats."""
-    if file.start.startswith(b"PAR1"):
-        return lambda: pl.scan_parquet(file.content(), glob=False, hive_partitioning=False)
-    if file.start.startswith(b"ARROW1"):
-        return lambda: pl.scan_ipc(file.content(), glob=False)
-    if file.start.startswith(b"\xff\xff\xff\xff"):
-        return lambda: pl.read_ipc_stream(file.content()).lazy()
-    opening = b"".join(file.start.translate(None, b"\0\xef\xbb\xbf\xff\xfe").split())
-    if opening.startswith((b'{"', b'[{"')):
-        return lambda: json_rows.scan(file, encoding, opening.startswith(b"["))
-    return None
+def scan(file: File, kind: str, encoding: str | None = None) -> pl.LazyFrame:
+    """`kind` is one of those in `formats`."""
+    if kind == "parquet":
+        return pl.scan_parquet(file.content(), glob=False, hive_partitioning=False)
+    if kind == "arrow":
+        return pl.scan_ipc(file.content(), glob=False)
+    if kind == "arrow stream":
+        return pl.read_ipc_stream(file.content()).lazy()
+    return json_rows.scan(file, encoding, kind == "json")

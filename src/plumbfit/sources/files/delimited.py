@@ -1,7 +1,6 @@
 """CSV and its relatives.
 
-polars parses the pieces that are strictly regular. It would pass over a row with extra cells, or
-swallow the rows between two stray quotes, so any other piece goes through the `csv` module.
+polars parses the large pieces that are strictly regular. Any other goes through the `csv` module.
 """
 
 from __future__ import annotations
@@ -10,31 +9,36 @@ import contextlib
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator, Mapping
-from itertools import accumulate, islice
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import accumulate, chain, islice
 from typing import Any
-
-import polars as pl
 
 from plumbfit.errors import DataError, count, quoted
 from plumbfit.kernels.threads import ordered_map
+from plumbfit.sources import numerals
 from plumbfit.sources.files import header
 from plumbfit.sources.files.decoding import text_pieces
 from plumbfit.sources.files.file import File
-from plumbfit.sources.files.regularity import count_byte, count_regular_rows
+from plumbfit.sources.files.regularity import count_byte
 from plumbfit.sources.options import ReadOptions
-from plumbfit.sources.streams import Piece, StreamTable
-from plumbfit.sources.text import ColumnReader
+from plumbfit.sources.streams import Piece, StreamTable, handed_over
+from plumbfit.sources.text import Cells, ColumnReader
 
-_HEAD_BYTES = 2**20
+_SMALL_BYTES = 2**16  # Python splits so few sooner than polars can start
 _TAIL_BYTES = 2**14
 _TOTALS = ("total", "totals", "sum", "mean", "average")
 _TOTAL = re.compile(rf"(?i)(grand )?({'|'.join(_TOTALS)}):?")
-_PLAIN_NUMBER = re.compile(r"[-+0-9.eE]*")
+Text = tuple[bytes, float]  # a piece, and the share of the file that is done with it
 
 
 def _lines(data: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="\n")
+
+
+def _texts(file: File, encoding: str | None) -> Iterator[Text]:
+    with file.open() as (stream, stored):
+        for data in text_pieces(stream, encoding, file.title):
+            yield data, stored.tell() / (file.size or 1)
 
 
 def refuse_totals(last_rows: list[list[str]], title: str) -> None:
@@ -54,52 +58,51 @@ class DelimitedTable(StreamTable):
 
     def __init__(self, file: File, options: ReadOptions, named: Collection[str]) -> None:
         self.file, self.options, self.title = file, options, file.title
-        with contextlib.closing(self._texts()) as texts:  # type: ignore[type-var]
-            first = next(texts, (b"", 1.0))[0]
-        lines, size = [], 0
-        for line in islice(_lines(first), 10 * header.HEAD_ROWS):
-            lines.append(line)
-            size += len(line)
-            if size > _HEAD_BYTES and len(lines) > 10:
-                break
-        self.delimiter, found = header.sniff(lines, options, named)
-        if not found.names and '"' in "".join(lines):
+        texts = _texts(file, options.encoding)
+        first, _ = opening = next(texts, (b"", 1.0))
+        self.delimiter, found = header.sniff(first, options, named)
+        if not found.names and b'"' in first:
             raise _unsplittable(f"The first row of {self.title}")
         found = header.with_given_names(found, options, self.title)
-        # The first rows are not kept, since a table lives on for as long as one of its batches.
         self.names, self._header_line = found.names, found.line
-        self._data_start = len("".join(lines[: found.line]).encode())
+        self._data_start = sum(map(len, islice(io.BytesIO(first), found.line)))
         self.decimal_hint = header.decimal_hint(found, self.delimiter)
         self._line_counts = [0]  # before each piece
-        self._starts_plain = [
-            bool(_PLAIN_NUMBER.fullmatch("".join([row[j] for row in found.rows if j < len(row)])))
-            for j in range(len(self.names))
-        ]
+        # The first pass takes these, since a table lives on for as long as one of its batches.
+        self._begun: Iterator[Text] | None = chain(handed_over([opening]), texts)
+        self._first_rows = found.rows
+        self._starts_plain: dict[int, bool] = {}
 
     def check_unchanged(self) -> None:
         if self.file.has_changed():
             raise self.changed(self.title)
 
-    def _texts(self) -> Iterator[tuple[bytes, float]]:
-        size = self.file.stamp()[0]
-        with self.file.open() as (stream, stored):
-            for data in text_pieces(stream, self.options.encoding, self.title):
-                yield data, stored.tell() / size
+    def _texts(self) -> Iterator[Text]:
+        return _texts(self.file, self.options.encoding)
 
     def pieces(self, readers: Mapping[str, ColumnReader], everything: bool) -> Iterator[Piece]:
         places = {name: self.names.index(name) for name in readers}
-        # Only the fastest way to read a column is chosen here; its reader still has the last word.
-        floats = {
-            j for name, j in places.items() if not everything and self._is_plain(j, readers[name])
-        }
         used = list(range(len(self.names))) if everything else sorted(places.values()) or [0]
+        is_small = self.file.size < _SMALL_BYTES and not (everything or self.file.is_compressed)
+        # Only the fastest way to read a column is chosen here; its reader still has the last word.
+        floats = set() if everything or is_small else self._floats(places, readers)
+        first_rows, self._first_rows = self._first_rows, []
 
-        def parse(item: tuple[int, tuple[bytes, float]]) -> Piece:
+        def parse(item: tuple[int, Text]) -> Piece:
             number, (data, share) = item
-            data = data[self._data_start :] if number == 0 else data
+            start = self._data_start if number == 0 else 0
             if share == 1:
-                self._check_end(data)
-            columns = self._parse_regular(data, used, floats) or self._parse_any(data, used, number)
+                self._check_end(data[max(start, len(data) - _TAIL_BYTES) :])
+            if is_small:
+                rows = self._even_rows(data[start:], first_rows if number == 0 else [])
+                columns: dict[int, Any] = {j: Cells([row[j] for row in rows]) for j in used if rows}
+                columns = columns or self._parse_any(data[start:], used, number, Cells)
+            else:
+                from plumbfit.sources.files import regular
+
+                columns = regular.parse(
+                    data, start, self.delimiter, len(self.names), used, floats
+                ) or self._parse_any(data[start:], used, number, regular.text_column)
             n_rows = len(columns[used[0]])
             return Piece(
                 {name: columns[j] for name, j in places.items()},
@@ -109,51 +112,31 @@ class DelimitedTable(StreamTable):
                 list(columns.values()) if everything else None,
             )
 
-        texts = enumerate(self._texts())
+        texts, self._begun = enumerate(self._begun or self._texts()), None
         yield parse(next(texts))
+        first_rows = []
         yield from ordered_map(parse, texts, ahead=2)
 
-    def _is_plain(self, j: int, reader: ColumnReader) -> bool:
-        is_numeric = reader.kind in (None, "numbers") and reader.mark in ("", ".")
-        return is_numeric and self._starts_plain[j]
+    def _floats(self, places: Mapping[str, int], readers: Mapping[str, ColumnReader]) -> set[int]:
+        """The columns that are likely to hold nothing but plain numbers."""
+        for j in set(places.values()).difference(self._starts_plain):
+            cells = [row[j] for row in self._first_rows if j < len(row)]
+            self._starts_plain[j] = numerals.is_plain(cells)
+        return {
+            j for name, j in places.items() if self._starts_plain[j] and readers[name].takes_floats
+        }
 
-    def _check_end(self, data: bytes) -> None:
-        tail = data[-_TAIL_BYTES:].decode(errors="ignore")
-        if not any(map(tail.lower().__contains__, _TOTALS)):
+    def _check_end(self, end: bytes) -> None:
+        tail = end.decode(errors="ignore")
+        if not any(
+            map(
+                end.translate(None, b"0123456789.-").lower().decode("latin-1").__contains__, _TOTALS
+            )
+        ):
             return
         with contextlib.suppress(csv.Error):  # the tail may start inside a quoted cell
             rows = [cells for _, cells in header.split_rows(tail.splitlines(), self.delimiter)]
             refuse_totals(rows, self.title)
-
-    def _parse_regular(
-        self, data: bytes, used: list[int], floats: set[int]
-    ) -> dict[int, Any] | None:
-        if not data or self.delimiter.startswith(" "):
-            return None
-        width, delimiter, has_quotes = len(self.names), ord(self.delimiter), b'"' in data
-        parsed = sorted({*used, width - 1})  # a short row shows as a gap in the last column
-        frame = None
-        for as_floats in (floats, set()) if floats else (floats,):
-            schema = {str(j): pl.Float64 if j in as_floats else pl.String for j in range(width)}
-            # OSError: polars takes text that starts with x^ for a compressed stream.
-            with contextlib.suppress(pl.exceptions.PolarsError, OSError):
-                frame = pl.read_csv(
-                    data,
-                    has_header=False,
-                    separator=self.delimiter,
-                    quote_char='"' if has_quotes else None,
-                    schema=schema,
-                    columns=parsed if len(parsed) < width else None,
-                )
-                break
-        if frame is None or _may_have_blank(frame):
-            return None
-        if has_quotes or frame[:, -1].has_nulls():
-            is_regular = len(frame) == count_regular_rows(data, delimiter, width)
-        else:  # given all columns, polars refuses long rows itself
-            n_cuts = len(frame) * (width - 1)
-            is_regular = len(parsed) == width or count_byte(data, delimiter) == n_cuts
-        return {j: frame[str(j)] for j in used} if is_regular else None
 
     def _rows(self, data: bytes, number: int) -> Iterator[header.Row]:
         """The rows of a piece, each as long as the header."""
@@ -183,12 +166,17 @@ class DelimitedTable(StreamTable):
             f"has {len(cells)}. {remedy}"
         )
 
-    def _parse_any(self, data: bytes, used: list[int], number: int) -> dict[int, Any]:
+    def _even_rows(self, data: bytes, known: list[list[str]]) -> list[list[str]]:
+        """The rows, if each is one line and as long as the header. `known` may be all of them."""
+        if len(known) != data.count(b"\n") + (not data.endswith(b"\n")) or self.options.columns:
+            known = header.bare_rows(data.decode(), self.delimiter) or []
+        return known if set(map(len, known)) == {len(self.names)} else []
+
+    def _parse_any(
+        self, data: bytes, used: list[int], number: int, column: Callable[[Any], Any]
+    ) -> dict[int, Any]:
         rows = [[cells[j] for j in used] for _, cells in self._rows(data, number)]
-        columns = zip(*rows, strict=True) if rows else [()] * len(used)
-        return {
-            j: pl.Series(cells, dtype=pl.String) for j, cells in zip(used, columns, strict=True)
-        }
+        return {j: column([row[k] for row in rows]) for k, j in enumerate(used)}
 
     def _lines_before(self, number: int) -> int:
         """Lines are counted only when a message needs one."""
@@ -217,19 +205,3 @@ def _unsplittable(row: str) -> DataError:
         f"{row} cannot be split into cells. Look there for a quote that is not closed, "
         f"a stray line break, or a cell of over {csv.field_size_limit():,} characters."
     )
-
-
-def _may_have_blank(frame: pl.DataFrame) -> bool:
-    """Whether a row is empty in all of these columns."""
-    if any(column.dtype == pl.Float64 and not column.null_count() for column in frame):
-        return False
-    blank = None
-    for column in frame:
-        if column.dtype == pl.String:
-            empty = column.str.strip_chars(" \t-=").fill_null("") == ""
-        else:
-            empty = column.is_null()
-        blank = empty if blank is None else blank & empty
-        if not blank.any():
-            return False
-    return True

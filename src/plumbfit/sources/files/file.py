@@ -17,6 +17,12 @@ from typing import IO, Any
 from plumbfit.errors import DataError, MissingFileError, printable, suggestion
 
 _GZIP = b"\x1f\x8b"
+_START_BYTES = 256
+_SMALL_BYTES = 2**20  # polars scans so few sooner from memory than from a path
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
 
 
 class File:
@@ -33,14 +39,16 @@ class File:
             self.title, self.path = printable(os.fspath(source)[:300]), Path(source)
             with self._errors():
                 self.path = self.path.expanduser()
-                if not self.path.is_file():  # a pipe can be read only once
+                if not os.path.isfile(self.path):  # a pipe can be read only once
                     with self.path.open("rb") as pipe:
                         self.path = self._spool(pipe)
-        with self._errors(), self.path.open("rb") as stream:
-            self.is_compressed = stream.read(2) == _GZIP
-        with self.open() as (stream, _):
-            self.start = stream.read(256)
-        self._stamp = self.stamp()
+        with self._errors(), open(self.path, "rb", buffering=0) as stored:
+            self._stamp = self.size, _ = _stamp(os.fstat(stored.fileno()))
+            self.start = stored.read(_START_BYTES)
+        self.is_compressed = self.start.startswith(_GZIP)
+        if self.is_compressed:
+            with self.open() as (stream, _):
+                self.start = stream.read(_START_BYTES)
 
     def _spool(self, stream: Any) -> Path:
         with tempfile.NamedTemporaryFile(prefix="plumbfit-", delete=False) as copy:
@@ -74,15 +82,11 @@ class File:
 
     def content(self) -> Path | bytes:
         """What a library that wants the whole file can open."""
-        if not self.is_compressed:
+        if not self.is_compressed and self.size > _SMALL_BYTES:
             return self.path
         with self.open() as (stream, _):
             return stream.read()
 
     def has_changed(self) -> bool:
-        return self.stamp() != self._stamp
-
-    def stamp(self) -> tuple[int, int]:
         with self._errors():
-            status = self.path.stat()
-        return status.st_size, status.st_mtime_ns
+            return _stamp(os.stat(self.path)) != self._stamp

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import io
 import re
 import unicodedata
 from collections import Counter
@@ -18,6 +19,7 @@ from plumbfit.sources.options import ReadOptions
 
 SPACES, WIDE_SPACES = " ", "  "  # any run of blanks; two or more, which lets a cell hold one
 HEAD_ROWS = 200
+_HEAD_BYTES = 2**20
 _DELIMITERS = (",", ";", "\t", "|", SPACES, WIDE_SPACES)
 _RULE = re.compile(r"[-=+|:\s]*[-=]{3}[-=+|:\s]*")
 _COMMENT = re.compile(r"# |```|\x1a")  # or a code fence, or the end-of-file mark of DOS
@@ -43,6 +45,17 @@ def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         text = "".join(cells)
         if text and not (("---" in text or "===" in text) and _is_rule(cells)):
             yield reader.line_num, cells
+
+
+def bare_rows(text: str, delimiter: str) -> list[list[str]] | None:
+    """What `split_rows` gives, sooner, if each line is a row that has no quotes and no blanks."""
+    if '"' in text or "---" in text or "===" in text or delimiter.isspace():
+        return None
+    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    if lines != text.split():
+        return None
+    rows = [line.split(delimiter) for line in lines]
+    return rows if all(map(any, rows)) else None
 
 
 def _is_rule(cells: list[str]) -> bool:
@@ -135,13 +148,23 @@ def with_given_names(header: Header, options: ReadOptions, title: str) -> Header
     return Header(names, header.line, header.rows, header.score)
 
 
-def sniff(lines: list[str], options: ReadOptions, named: Collection[str]) -> tuple[str, Header]:
+def first_lines(data: bytes, most: int) -> list[bytes]:
+    stream = io.BytesIO(data)
+    lines = list(islice(stream, 11))
+    if lines:  # of very long lines, fewer will do
+        lines += islice(stream, max(0, min(most, 11 * _HEAD_BYTES // stream.tell()) - 11))
+    return lines[:most]
+
+
+def sniff(data: bytes, options: ReadOptions, named: Collection[str]) -> tuple[str, Header]:
     """The delimiter under which the best header is found, and that header."""
-    found = {}
+    found, text = {}, b"".join(first_lines(data, HEAD_ROWS)).decode()
     for delimiter in [options.delimiter] if options.delimiter else _DELIMITERS:
-        rows: list[Row] = []
-        with contextlib.suppress(csv.Error):  # reported with its line when the rows are read
-            rows.extend(islice(split_rows(lines, delimiter), HEAD_ROWS))
+        rows: list[Row] = list(enumerate(bare_rows(text, delimiter) or (), 1))
+        if not rows:  # some lines may be empty, and some cells take several
+            lines = map(bytes.decode, first_lines(data, 10 * HEAD_ROWS))
+            with contextlib.suppress(csv.Error):  # reported with its line when the rows are read
+                rows.extend(islice(split_rows(lines, delimiter), HEAD_ROWS))
         found[delimiter] = find_header(rows, named)
         if _is_unbeatable(found[delimiter], named):
             break
@@ -151,8 +174,7 @@ def sniff(lines: list[str], options: ReadOptions, named: Collection[str]) -> tup
 
 def decimal_hint(header: Header, delimiter: str) -> str:
     """What the first rows show of the decimal mark; see `numerals.read`."""
-    cells = (cell for row in header.rows for cell in row if "," in cell or "." in cell)
-    shown = numerals.marks_shown(list(islice(cells, 2000)))
+    shown = numerals.marks_shown(header.rows)
     if shown == {","} and delimiter == ",":  # "1,5" in quotes may as well be a list
         return "?"
     if len(shown) == 1:

@@ -133,9 +133,11 @@ class ManyTable(StreamTable):
         for piece in self.pieces(dict(waiting), False) if waiting else ():
             for name, reader in list(waiting.items()):
                 column = piece.columns[name]
-                if isinstance(column.dtype, pl.Enum) and wants[name] is Want.ANY:
-                    reader.kind = "labels"
-                cells[name] += reader.values_in(column.drop_nulls(), _DECIDING_CELLS)
+                if isinstance(column, pl.Series):
+                    if isinstance(column.dtype, pl.Enum) and wants[name] is Want.ANY:
+                        reader.kind = "labels"
+                    column = column.drop_nulls()
+                cells[name] += reader.values_in(column, _DECIDING_CELLS)
                 if len(cells[name]) >= _DECIDING_CELLS:
                     del waiting[name]
             if not waiting:

@@ -8,18 +8,20 @@ _NEWLINE, _QUOTE = b'\n"'
 _CHUNK = 2**18  # bytes whose comparisons stay in cache
 
 
-def count_byte(data: bytes, byte: int) -> int:
+def count_byte(data: bytes | memoryview, byte: int) -> int:
     """As `bytes.count`, ten times faster."""
     text = np.frombuffer(data, dtype=np.uint8)
     chunks = (text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK))
     return sum(int(np.count_nonzero(chunk == byte)) for chunk in chunks)
 
 
-def count_regular_rows(data: bytes, delimiter: int, width: int) -> int:
+def count_regular_rows(
+    data: bytes | memoryview, delimiter: int, width: int, has_quotes: bool = True
+) -> int:
     """The number of rows, if each has `width` cells and quotes open only whole cells. Else 0."""
     if not data:
         return 0
-    wanted = (delimiter, _NEWLINE, _QUOTE) if _QUOTE in data else (delimiter, _NEWLINE)
+    wanted = (delimiter, _NEWLINE, _QUOTE) if has_quotes else (delimiter, _NEWLINE)
     cuts, ends, *quotes = _masks(np.frombuffer(data, dtype=np.uint8), wanted)
     if data[-1] != _NEWLINE:
         ends[len(data) // 64] |= np.uint64(1 << len(data) % 64)
