@@ -103,9 +103,8 @@ def test_past_each_limit_comes_a_refusal_that_states_it(tmp_path, monkeypatch):
 TOO_LARGE = {
     "fit(ones(10**5, 50_000), ones(10**5))": "The products of 50,000 columns",
     "fit('y ~ C(g)', rows(9000))": "The columns' products",
-    "fit(ones(10**7, 100), ones(10**7), solver='qr')": "The whole matrix",
+    "fit(ones(10**4, 10**5), ones(10**4), solver='svd')": "The whole matrix",
     "fit(ones(10**4, 10**6), ones(10**4))": "The whole matrix",
-    "fit('y ~ C(g)', rows(500), solver='svd')": "The whole matrix",
     "fit('y ~ C(g)', rows(500), cluster=np.arange(10**6) // 2)": "The scores of the clusters",
     "fit('y ~ C(g)', rows(500), cov='HAC', lags=900_000)": "Newey-West's scores",
     "fit('y ~ C(g)', rows(500), ridge='cv', folds=1000)": "The products of each fold",

@@ -61,3 +61,29 @@ def test_the_route_does_not_change_the_result(seed, monkeypatch):
     assert found.keys() == expected.keys()
     for name, value in expected.items():
         assert_allclose(found[name], value, rtol=1e-7, atol=1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("solver", ["qr", "svd"])
+@pytest.mark.parametrize("formula", ["y ~ a + t + g", "y ~ 0 + a + g", "y ~ a:g + t"])
+def test_textbook_solvers_reduce_long_data_as_they_read_it(solver, formula):
+    rng, n = np.random.default_rng(5), 70_001
+    data = {"a": rng.normal(size=n), "t": 1e9 + rng.random(n), "g": rng.choice(list("pqr"), n)}
+    data["y"] = data["a"] + (data["t"] - 1e9) + (data["g"] == "q") + rng.normal(size=n)
+    data["w"] = rng.integers(3, size=n) * 1.5
+    data["a"][::97] = np.nan
+    found = plumbfit.fit(formula, data, weights="w", solver=solver)
+    exact = plumbfit.fit(formula, data, weights="w")
+    assert found.dropped == exact.dropped
+    assert_allclose(found.stderr, exact.stderr, rtol=1e-11)
+    assert_allclose(found.coef / exact.stderr, exact.tvalues, rtol=1e-11, atol=1e-10)
+    assert_allclose(found.predict(data), exact.predict(data), rtol=0, atol=1e-11)
+
+
+def test_the_svd_of_long_data_finds_constant_and_repeated_columns():
+    rng, n = np.random.default_rng(6), 50_000
+    x, weights = rng.normal(size=n), rng.random(n)
+    found = plumbfit.fit(
+        np.column_stack([x, np.full(n, 0.1), 2 * x]), 3 + 5 * x, weights=weights, solver="svd"
+    )
+    assert found.rank == 2
+    assert_allclose(found.coef, [3, 1, 0, 2], atol=1e-13)

@@ -6,6 +6,7 @@ the same data as plumbfit, so its time includes the quickest conversion to the f
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,7 +25,7 @@ from grid.features import FEATURES
 SEED = int(os.environ.get("PLUMBFIT_BENCH_SEED", 2027))
 SIZES = [int(size) for size in os.environ.get("PLUMBFIT_BENCH_SIZES", "100 10000 1000000").split()]
 _SECONDS = 0.06  # on repeats of one cell
-_SLOW = 0.4  # a peer that takes longer is timed once, with no conversion, for all interfaces
+_SLOW = 0.4  # a peer that takes longer is timed once, and each conversion apart
 _SAMPLE = 1000  # values of an answer that are compared
 # What a script must load for each peer. At the command line, that comes on top of its warm time.
 _IMPORTS = {
@@ -55,12 +56,12 @@ def _some(answer):
     return None if answer is None else np.ravel(np.asarray(answer, dtype=float))[:_SAMPLE]
 
 
-def _process(*arguments):
+def _process(*arguments, program=sys.executable):
     """The best time of a new process, and what it prints."""
     times = []
     for _ in range(2):
         start = time.perf_counter()
-        done = subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
+        done = subprocess.run([program, *arguments], capture_output=True, check=True)
         times.append(time.perf_counter() - start)
     return min(times), done.stdout
 
@@ -92,11 +93,14 @@ def _theirs(table, feature, peer):
         print(f"{peer.name} fails on {feature.name}: {type(error).__name__}", flush=True)
         return dict.fromkeys(feature.interfaces, np.inf), None
     times = dict.fromkeys(feature.interfaces, seconds)
-    for interface in times if seconds < _SLOW and peer.is_rival and not peer.times_itself else ():
+    for interface in times if peer.is_rival else ():
         convert = table.converter(
             "CSV" if interface == COMMAND else interface, peer.form, feature.columns
         )
-        times[interface] = best_time(lambda convert=convert: work(convert()), _SECONDS)[0]
+        if seconds < _SLOW and not peer.times_itself:
+            times[interface] = best_time(lambda convert=convert: work(convert()), _SECONDS)[0]
+        else:
+            times[interface] += best_time(convert, 0)[0]
     return times, _some(answer)
 
 
@@ -137,6 +141,8 @@ def _measure(table, features, start_up):
 def main(words):
     features = [f for f in FEATURES if any(word in f.name for word in words)]
     start_up = {name: _process("-c", f"import {what}")[0] for name, what in _IMPORTS.items()}
+    if shutil.which("Rscript"):
+        start_up["R"] = _process("-e", "require(quantreg)", program="Rscript")[0]
     cells, shapes = [], []
     for size in SIZES:
         with tempfile.TemporaryDirectory(prefix="plumbfit-bench-") as folder:

@@ -1,7 +1,6 @@
 """Every feature: how plumbfit does it through each interface, and who else does."""
 
 import io
-import os
 import tempfile
 from dataclasses import dataclass, field
 
@@ -124,9 +123,9 @@ class Many(Fitting):
 def _save_and_load(fit, _):
     import plumbfit
 
-    with tempfile.TemporaryDirectory() as folder:
-        fit.save(path := os.path.join(folder, "model.json"))
-        return plumbfit.load(path).coef[1:]
+    with tempfile.NamedTemporaryFile() as file:
+        fit.save(file.name)
+        return plumbfit.load(file.name).coef[1:]
 
 
 def _residual_plot(fit, *rows):

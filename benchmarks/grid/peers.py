@@ -4,7 +4,6 @@ That function gives the slopes, or whatever else the feature's answer is; None i
 """
 
 import io
-import pickle
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -247,14 +246,13 @@ def diagnose(model, d):
 
 
 def save_and_load(model, d):
-    """Through a file, as a pickle without the rows."""
+    """statsmodels' own, which is a pickle, without the rows."""
     import tempfile
 
     model.bse, model.rsquared, model.remove_data()
-    with tempfile.TemporaryFile() as file:
-        pickle.dump(model, file)
-        file.seek(0)
-        return pickle.load(file).params[1:]
+    with tempfile.NamedTemporaryFile() as file:
+        model.save(file.name)
+        return model.load(file.name).params[1:]
 
 
 def residual_plot(model, d):

@@ -9,7 +9,7 @@ from plumbfit.api.values import is_whole
 from plumbfit.errors import OptionError, check_choice, quoted
 from plumbfit.inference.covariance import HC, KINDS
 from plumbfit.losses import Absolute, Huber, Loss, Quantile, Squared
-from plumbfit.sources.base import Role
+from plumbfit.sources.base import CLUSTERS, Role
 from plumbfit.sources.frames import FrameTable, is_dask, is_frame
 
 
@@ -35,7 +35,7 @@ def cluster_sides(cluster: Any) -> dict[Role, Any]:
         columns = [cluster]
     if not 1 <= len(columns) <= 2:
         raise OptionError(f"cluster takes one or two columns, not {len(columns)}.")
-    return dict(zip((Role.CLUSTER, Role.SECOND_CLUSTER), columns, strict=False))
+    return dict(zip(CLUSTERS, columns, strict=False))
 
 
 def covariance_kind(cov: Any, lags: Any, loss: Loss, sides: Mapping[Role, Any]) -> str:

@@ -90,8 +90,8 @@ def _usable_counts(problem: Problem, batch: Batch, groups: Categories) -> Indice
 
 def _fit(problem: Problem, plan: Plan, source: MemorySource) -> Fit:
     """Levels are those of all rows, but means and knots are the group's own."""
-    design = copy.copy(problem.design)
-    assert isinstance(design, FormulaDesign)
+    assert isinstance(problem.design, FormulaDesign)
+    design = problem.design.copy()
     if design.calls.learned:
         design.calls = copy.copy(design.calls)
         design.calls.states = {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from plumbfit.api.each_group import fit_each
 from plumbfit.api.file_types import typed
 from plumbfit.api.plan import Plan, keyword_plan
+from plumbfit.api.values import is_whole
 from plumbfit.design import setup, windows
 from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.design.problem import Problem, Survey
@@ -177,8 +177,7 @@ def _check_rolling(plan: Plan, span: windows.Window, on: Any, min_rows: Any) -> 
         raise OptionError('A window of time needs a column of dates, as in on="date".')
     if min_rows is None:
         return
-    is_whole = isinstance(min_rows, numbers.Integral) and not isinstance(min_rows, bool)
-    if not is_whole or min_rows < 1:
+    if not is_whole(min_rows) or min_rows < 1:
         raise OptionError(f"min_rows must be a whole number from 1 up, not {quoted(min_rows)}.")
     if 0 < span.rows < min_rows and Role.FREQUENCY not in plan.sides:
         raise OptionError(

@@ -59,17 +59,24 @@ def print_json(content: dict[str, Any]) -> None:
     """Strict JSON, in which a number that is not finite is null."""
 
     def plain(value: Any) -> Any:
+        if getattr(getattr(value, "dtype", None), "kind", "") == "f" and value.ndim:
+            cells = value.astype(object)
+            cells[~(abs(value) < math.inf)] = None
+            return cells.tolist()
         value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, float | int | str | None):
+            return None if isinstance(value, float) and not math.isfinite(value) else value
         if dataclasses.is_dataclass(value):
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
             value |= {"remedy": as_flags(value["remedy"])} if "remedy" in value else {}
         if isinstance(value, dict):
             return {key: plain(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [plain(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
+        return [plain(item) for item in value]
 
-    print(json.dumps(plain(content), indent=2, allow_nan=False))
+    # A line for each key. Indenting each number would take five times as long.
+    strict = json.JSONEncoder(allow_nan=False).encode
+    lines = (f"  {strict(key)}: {strict(plain(value))}" for key, value in content.items())
+    print("{", ",\n".join(lines), "}", sep="\n")
 
 
 @contextlib.contextmanager

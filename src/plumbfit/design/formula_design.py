@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import copy
 import functools
 import operator
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -68,6 +67,8 @@ class FormulaDesign(Design):
             if name not in self.factors
         }
         self._pieces = code_terms(formula.terms, self.factors, intercept or bool(formula.absorbed))
+        nodes = [formula.response, *formula.variables.values(), *formula.offsets]
+        self._columns = wanted_columns(nodes[1:]), wanted_columns(nodes)  # then with the response
         self.levels: dict[str, Levels] = {}
         self.is_open = bool(self.factors)
         one_each = {name: [0] for name in self.factors}
@@ -86,9 +87,18 @@ class FormulaDesign(Design):
             rounded[span] = len(numeric) > 1 or any(type(node) is not ast.Name for node in numeric)
         self.copies = bool(rounded.any())
         self.rounded = rounded if self.copies else None
+        self._bare: list[str] | None = None  # the block's columns, if it has only the user's own
+        if not self.copies and not self.factors:
+            nodes = [variables[name] for (name,) in self.formula.terms]
+            self._bare = [syntax.label(node) for node in (*nodes, self.formula.response)]
+
+    def copy(self) -> FormulaDesign:
+        design = object.__new__(FormulaDesign)  # a small fit would feel `copy.copy`
+        vars(design).update(vars(self))
+        return design
 
     def with_levels(self, levels: Mapping[str, Sequence[Hashable]]) -> FormulaDesign:
-        design = copy.copy(self)
+        design = self.copy()
         references = self.calls.references
         design.levels = {
             name: Levels(name, levels[name], references.get(name)) for name in self.factors
@@ -112,9 +122,7 @@ class FormulaDesign(Design):
         return dict(zip(map(":".join, self.formula.terms), self._layout.spans, strict=True))
 
     def wants(self, response: bool) -> dict[str, Want]:
-        nodes = [*self.formula.variables.values(), *self.formula.offsets]
-        names = wanted_columns([self.formula.response, *nodes] if response else nodes)
-        names |= dict.fromkeys(self.formula.absorbed_columns, Want.LABELS)
+        names = [*self._columns[response], *self.formula.absorbed_columns]
         kinds = dict.fromkeys(self.date_columns, Want.DATES) | dict.fromkeys(
             self.label_columns, Want.LABELS
         )
@@ -129,6 +137,10 @@ class FormulaDesign(Design):
         return [name for name, want in wants if want.is_numeric and (name,) not in terms]
 
     def encode(self, batch: Batch, exact: bool = False, response: bool = True) -> Block:
+        if self._bare is not None:
+            bare = [batch.columns[name] for name in self._bare[: None if response else -1]]
+            if Categories not in map(type, bare):
+                return Block(len(batch.rows), len(bare) + 1, bare)
         evaluator = Evaluator(self.calls, batch.columns, exact)
         variables = self.formula.variables
         columns = {name: evaluator.columns(variables[name]) for name in self._suffixes}

@@ -99,11 +99,14 @@ def screen(
         elif isinstance(column, SparseRows):
             values, offsets = column.faults(rows)
         else:
-            values = column[rows].reshape(len(rows), -1)
+            values = column.take(rows, axis=0) if column.flags.c_contiguous else column[rows]
+            values = values.reshape(len(rows), -1)
+        if np.isfinite(values).all():
+            continue
         gaps = np.isnan(values)
-        refused = np.argwhere(~np.isfinite(values) if refuse_missing else np.isinf(values))
-        if len(refused):
-            index, offset = refused[0].tolist()
+        refused = ~np.isfinite(values) if refuse_missing else np.isinf(values)
+        if refused.any():
+            index, offset = np.argwhere(refused)[0].tolist()
             subject = sentence(design.describe(key, offset if offsets is None else offsets[index]))
             if gaps[index, offset]:
                 raise DataError(

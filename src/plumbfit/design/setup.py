@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -160,13 +159,13 @@ def for_formula(
         table.find(name)
     wants = wants | {name: want for name, want in more.items() if name not in wants}
     source, keys = _select(table, wants, sides)
-    labels = tuple(key for key in source.factors if key in wants)
+    labels = tuple(filter(wants.__contains__, source.factors))
     if calls.order:
         weighing = tuple(key for role, key in keys.items() if role not in LABELLING)
         learn(calls, source, weighing, keys.get(Role.FREQUENCY))
         design = FormulaDesign(formula, calls, labels, intercept)
     else:
-        design = copy.copy(_fixed_design(text, formula.others, labels, intercept))
+        design = _fixed_design(text, formula.others, labels, intercept).copy()
     design.date_columns = sorted(table.dates)
     return Setup(source, design, keys, table.index)
 
@@ -196,7 +195,7 @@ def for_new_rows(
         if not (isinstance(data, tuple) and len(data) == 2):
             raise ArgumentTypeError("This fit was made from X and y, so pass both again.")
         data, sides = data[0], {**sides, Role.Y: data[1]}
-    if is_file(data):
+    if type(data) is not np.ndarray and is_file(data):
         wants = design.wants(response=False)
         batches = list(open_table(data, options, wants).select(wants, {}).batches())
         data = {name: arrays.joined([batch.columns[name] for batch in batches]) for name in wants}

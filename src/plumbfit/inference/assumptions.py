@@ -58,7 +58,7 @@ def _strongest(names: list[str], correlations: Array, df: float, size: Array) ->
         return None
     best = usable[np.argmax(np.abs(correlations[usable]) - 1e-9 * usable)]
     c = min(abs(correlations[best]), 1.0)
-    distinct = len(np.unique(np.abs(correlations[usable]).round(9)))
+    distinct = len(set(np.abs(correlations[usable]).round(9).tolist()))
     pvalue = t_pvalue(c * np.sqrt(df / np.float64(1 - c * c)), df) * distinct
     return Trend(names[best], min(1.0, float(pvalue)), float(size[best]))
 
@@ -88,10 +88,10 @@ def _sample(passes: Passes, solution: Solution) -> _Sample:
         return block.dense_positions, columns, basis, r, rows.weighted(ones), counts
 
     positions, *parts = zip(*passes.map(line, gather), strict=True)
-    dense, basis, r, weights, counts = map(np.hstack, parts)
+    dense, basis, r, weights, counts = (p[0] if len(p) == 1 else np.hstack(p) for p in parts)
     names = [*(design.names[j] for j in positions[0][:-1][:_MOST_COLUMNS]), FITTED]
     x = np.vstack([dense[:-1][:_MOST_COLUMNS], dense[-1] - r])
-    x -= np.average(x, axis=1, weights=counts)[:, None]
+    x -= x.dot(counts / counts.sum())[:, None]
     sizes = np.abs(x).max(axis=1, keepdims=True)
     sizes[-1] *= solution.explained_norm > 0
     x /= np.where(sizes > 0, sizes, np.nan)
@@ -122,7 +122,7 @@ def _spread_trend(sample: _Sample) -> Trend | None:
     """Glejser's test: the size of the residuals against each column."""
     x, counts, n = sample.x, sample.counts, sample.counts.sum()
     sizes = np.abs(sample.residuals) * np.sqrt(sample.weights / counts)
-    mean = np.average(sizes, weights=counts)
+    mean = sizes.dot(counts) / n
     slopes = x @ ((sizes - mean) * counts) / np.sqrt(np.square(x) @ counts)
     correlations = slopes / math.sqrt(np.square(sizes - mean) @ counts + 1e-20)
     return _strongest(sample.names, correlations, n - 2, slopes / math.sqrt(n) / mean)
@@ -131,11 +131,11 @@ def _spread_trend(sample: _Sample) -> Trend | None:
 def _bend_trend(sample: _Sample) -> Trend | None:
     """The t test of adding each column's square to the fit."""
     roots = np.sqrt(sample.weights)
-    tried = np.vstack([np.nan_to_num(np.square(sample.x)), sample.residuals]) * roots
+    tried = np.vstack([np.fmax(np.square(sample.x), 0.0), sample.residuals]) * roots
     q = sample.basis * roots
-    before = np.square(tried).sum(axis=1)
+    before = np.vecdot(tried, tried)
     tried -= np.linalg.lstsq(q @ q.T, q @ tried.T, rcond=1e-12)[0].T @ q
-    after = np.square(tried).sum(axis=1)
+    after = np.vecdot(tried, tried)
     after[after <= 1e-12 * before] = np.nan  # the fit has that square already
     correlations = tried[:-1] @ tried[-1] / np.sqrt(after[:-1] * after[-1])
     df = sample.counts.sum() - len(q) - 1
@@ -157,7 +157,7 @@ def assumption_findings(
         sample = _without_wildest(sample, min(len(squares), _MOST_WILD))
     overall = None if is_wild else inspection
     curvature = _curvature(design, overall, _bend_trend(sample))
-    spread = _spread(design, overall, _spread_trend(sample), cov)
+    spread = _spread(overall, _spread_trend(sample), cov)
     outliers = _outliers(inspection, spread is not None)
     found = [
         curvature,
@@ -174,7 +174,7 @@ def _curvature(design: Design, inspection: Inspection | None, bend: Trend | None
     if not (bend and bend.pvalue < LEVEL * 0.75 and bend.size > LEAST_CURVATURE):
         if inspection is None:
             return None
-        reset = inspection.curvature()
+        reset = inspection.curvature
         share = 1 / (1 + reset.df_resid / np.float64(reset.statistic * reset.df))
         if not (reset.pvalue < LEVEL / 4 and share > LEAST_CURVATURE):
             return None
@@ -198,9 +198,7 @@ def _straighten(design: Design, name: str) -> str:
     return f"Add I({text}**2), or replace the term with ns({text}, df=3)."
 
 
-def _spread(
-    design: Design, inspection: Inspection | None, trend: Trend | None, cov: str
-) -> Finding | None:
+def _spread(inspection: Inspection | None, trend: Trend | None, cov: str) -> Finding | None:
     if trend and trend.pvalue < LEVEL and abs(trend.size) > LEAST_SPREAD:
         how = f"{'grows' if trend.size > 0 else 'shrinks'} with {printable(trend.name)}"
         pvalue, terms = trend.pvalue, trend.terms
@@ -208,7 +206,7 @@ def _spread(
         return None
     else:
         # This one also sees groups that differ in their spread but not in their mean.
-        joint = inspection.spread(design.intercept)
+        joint = inspection.spread
         share = (joint.statistic - joint.df) / inspection.nobs
         if not (joint.pvalue < LEVEL / 4 and share > LEAST_JOINT_SPREAD):
             return None
@@ -224,7 +222,7 @@ def _spread(
 
 
 def _serial(inspection: Inspection, cov: str, is_curved: bool) -> Finding | None:
-    n, test = inspection.nobs, inspection.serial()
+    n, test = inspection.nobs, inspection.serial
     correlation = 1 - test.statistic / 2
     is_ordered = inspection.sums["rows"] == n  # rows with counts have no order
     is_found = test.pvalue < LEVEL and abs(correlation) > LEAST_CORRELATION
@@ -292,7 +290,7 @@ def _influence(inspection: Inspection, named: Collection[str]) -> Finding | None
 
 def _shape(inspection: Inspection) -> Finding | None:
     skewness, kurtosis = inspection.shape()
-    if not (inspection.normality().pvalue < 1e-3 and (abs(skewness) > 1 or kurtosis > 2)):
+    if not (inspection.normality.pvalue < 1e-3 and (abs(skewness) > 1 or kurtosis > 2)):
         return None
     shape = f"heavy-tailed (excess kurtosis {kurtosis:.1f})"
     if abs(skewness) > 1:

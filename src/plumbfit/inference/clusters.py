@@ -77,7 +77,7 @@ def _labels_of(passes: Passes, rows: Rows, role: Role) -> Categories:
     column = passes.problem.side(rows.batch, role)[rows.index]
     column = column if isinstance(column, Categories) else factorise(column)
     if column.codes.min(initial=0) < 0:
-        row = rows.batch.locate(int(rows.numbers()[np.argmin(column.codes)]))
+        row = rows.batch.locate(int(rows.numbers(np.argmin(column.codes))))
         raise DataError(
             f"{sentence(describe(passes.problem.keys[role]))} has no label in {row}. Every row "
             "that is used needs a cluster: give it one, or leave the row out."

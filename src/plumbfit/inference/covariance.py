@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from plumbfit.kernels.doubled import Array, nearest
+from plumbfit.kernels.doubled import Array
 from plumbfit.kernels.memory import check_memory
 from plumbfit.solvers.solution import Solution, unshifted_root
 
@@ -36,22 +35,24 @@ class Covariance:
         scale = np.abs(directions).max(axis=0, initial=1e-300)
         directions = directions / scale
         lengths = np.vecdot(directions.T, directions.T)
-        variances = (
-            lengths if self.middle is None else np.vecdot(directions.T, directions.T @ self.middle)
-        )
+        if self.middle is None:
+            variances = lengths
+        else:
+            variances = np.vecdot(directions.T, directions.T.dot(self.middle))
+            if not variances.min(initial=0) >= 0:  # a two-way cluster variance can truly be so
+                noise = 1e-13 * np.abs(self.middle).max(initial=0) * lengths
+                variances = np.where(np.abs(variances) <= noise, np.abs(variances), variances)
         if self.lost is not None:
             share = np.abs(self.lost @ directions).max(axis=0)
             variances = np.where(share > _LOST_SHARE * np.sqrt(lengths), np.nan, variances)
-        if self.middle is not None:  # a two-way cluster variance can be truly negative
-            noise = 1e-13 * np.abs(self.middle).max(initial=0) * lengths
-            variances = np.where(np.abs(variances) <= noise, np.abs(variances), variances)
         return np.sqrt(variances) * scale * self.unit
 
     def stderr(self, solution: Solution) -> Array:
         if self.middle is None or solution.root is None:
             return self.unit * solution.unit_stderr
-        errors = self.errors(unshifted_root(whitening(solution), solution.residual.shift))
-        return np.where(np.isnan(solution.unit_stderr), np.nan, errors)
+        errors = self.errors(unshifted_root(solution.whitening, solution.residual.shift))
+        errors[np.isnan(solution.unit_stderr)] = np.nan
+        return errors
 
     def matrix(self, solution: Solution) -> Array:
         """By position, with NaN where a standard error is."""
@@ -60,14 +61,9 @@ class Covariance:
         check_memory(size, "cov", "Its diagonal is stderr squared.")
         matrix = np.full((len(stderr), len(stderr)), np.nan)
         if solution.root is not None:
-            root = unshifted_root(whitening(solution), solution.residual.shift) * self.unit
+            root = unshifted_root(solution.whitening, solution.residual.shift) * self.unit
             matrix = root.T @ (root if self.middle is None else self.middle @ root)
             matrix = (matrix + matrix.T) / 2
         matrix[np.isnan(stderr)] = matrix[:, np.isnan(stderr)] = np.nan
         np.fill_diagonal(matrix, stderr**2)
         return matrix
-
-
-def whitening(solution: Solution) -> Any:
-    assert solution.root is not None
-    return solution.root[nearest(solution.root).any(axis=1)]

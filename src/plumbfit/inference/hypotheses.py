@@ -14,7 +14,7 @@ from plumbfit.design.base import Design
 from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.errors import ArgumentTypeError, OptionError, quoted
 from plumbfit.inference import restrictions
-from plumbfit.inference.covariance import Covariance, whitening
+from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.distributions import Test
 from plumbfit.kernels.doubled import EPS, Array, Doubled, nearest
 from plumbfit.solvers.solution import Solution
@@ -34,7 +34,7 @@ def _orthonormal(directions: Any, values: Any) -> tuple[Array, Array]:
 
 def _contrasted(solution: Solution, contrasts: Any, constants: Any = 0.0) -> tuple[Array, Array]:
     """Orthonormal directions for contrasts of the shifted coefficients, and their estimates."""
-    root, coef = whitening(solution), -solution.residual.coef[:-1]
+    root, coef = solution.whitening, -solution.residual.coef[:-1]
     if isinstance(root, Doubled):
         return _orthonormal(root @ contrasts.T, contrasts @ coef + constants)
     contrasts = nearest(contrasts)
@@ -180,7 +180,7 @@ def _independent(matrix: Array, name: str) -> Array:
 def sequential_sums(design: Design, solution: Solution) -> list[tuple[int, float]]:
     """For each term, the degrees of freedom and root sum of squares it adds to the earlier ones."""
     _require_root(solution)
-    root, coef = whitening(solution), -solution.residual.coef[:-1]
+    root, coef = solution.whitening, -solution.residual.coef[:-1]
     is_kept: Any = nearest(root).any(axis=0)
     if solution.dependence is not None and solution.dependence.null is not None:
         dependent = np.flatnonzero(~is_kept)[-len(solution.dependence.null) :]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from plumbfit.design.base import Design
-from plumbfit.inference.covariance import whitening
 from plumbfit.kernels.doubled import nearest
 from plumbfit.solvers.solution import Solution
 
@@ -26,7 +25,7 @@ def inflation(design: Design, solution: Solution) -> tuple[dict[str, float], dic
     if not design.intercept or solution.root is None:
         return dict.fromkeys(names[1:], math.nan), dict.fromkeys(terms, math.nan)
     lengths = solution.extent.lengths[:-1]
-    root = nearest(whitening(solution)) * lengths
+    root = nearest(solution.whitening) * lengths
     # The columns themselves, in whitened coordinates, with the ones projected out.
     columns = np.linalg.pinv(root, rtol=1e-17).T
     ones = columns[:, 0] / np.linalg.norm(columns[:, 0])

@@ -13,6 +13,7 @@ import numpy as np
 from plumbfit.inference.distributions import Test
 from plumbfit.inference.sandwich import FULL_LEVERAGE, leverages
 from plumbfit.kernels.doubled import Array
+from plumbfit.kernels.threads import cached_property
 from plumbfit.solvers.solution import Solution
 from plumbfit.solvers.working import MOST_HELD, Passes, Rows
 from plumbfit.sources.base import RemoteSource
@@ -188,15 +189,14 @@ class Inspection:
             (cooks, 0.5),
             (h, 0.5),
         ):
-            index = np.flatnonzero(score > least)
+            index = (score > least).nonzero()[0]
             found += index[np.argsort(-score[index])[:_WORST]].tolist() if len(index) else []
         if not found:
             return []
         assert rows.batch is not None
-        locate, numbers = rows.batch.locate, rows.numbers()
         return [
             Suspect(
-                partial(locate, int(numbers[i])),
+                partial(rows.batch.locate, int(rows.numbers(i))),
                 studentized[i],
                 h[i],
                 cooks[i],
@@ -228,6 +228,7 @@ class Inspection:
             return 0.0
         return self._sigma * math.sqrt(self.sums["loo"] / self._passes.n_rows)
 
+    @cached_property
     def curvature(self) -> Test:
         """RESET: whether the squares and cubes of the fitted values would add to the fit."""
         on_terms, powers = self.sums["on_terms"], self.sums["powers"]
@@ -239,11 +240,12 @@ class Inspection:
             value = gain / df / (np.maximum(self.df - gain, 0.0) / (self.df - df))
         return Test.f("Curvature (RESET)", value, df, self.df - df)
 
-    def spread(self, intercept: bool) -> Test:
+    @cached_property
+    def spread(self) -> Test:
         """Breusch and Pagan's, in Koenker's form: n R² of the squared residuals on the terms."""
         n, total, right = self.nobs, self.sums["u2"], self.sums["spread"]
         gram = self.sums.get("gram", n * np.eye(len(right)))  # whitened columns are orthogonal
-        if not intercept:  # this regression has one all the same
+        if not self._design.intercept:  # this regression has one all the same
             ones = self.sums["ones"]
             gram, right = np.block([[n, ones], [ones[:, None], gram]]), np.append(total, right)
         solved, _, rank, _ = np.linalg.lstsq(gram, right, rcond=1e-12)
@@ -252,6 +254,7 @@ class Inspection:
         value = n * max(0.0, solved @ right - total**2 / n) / variation if is_defined else math.nan
         return Test.chi_square("Unequal spread (Breusch-Pagan)", value, int(rank) - 1)
 
+    @cached_property
     def serial(self) -> Test:
         """Durbin and Watson's, with a two-sided p-value from its normal approximation."""
         from scipy.special import ndtr
@@ -274,6 +277,7 @@ class Inspection:
         third, fourth = m3 - 3 * m1 * m2 + 2 * m1**3, m4 - 4 * m1 * m3 + 6 * m1**2 * m2 - 3 * m1**4
         return third / variance**1.5, fourth / variance**2 - 3
 
+    @cached_property
     def normality(self) -> Test:
         skewness, kurtosis = self.shape()
         value = self.nobs * (skewness**2 + kurtosis**2 / 4) / 6

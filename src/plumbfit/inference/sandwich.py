@@ -13,9 +13,10 @@ import numpy as np
 from plumbfit.errors import DataError
 from plumbfit.inference.clusters import cluster_meat
 from plumbfit.inference.covariance import Covariance
-from plumbfit.kernels.block import Combination
+from plumbfit.kernels.block import SMALL_CELLS, Combination
 from plumbfit.kernels.doubled import Array
 from plumbfit.kernels.memory import check_memory
+from plumbfit.kernels.moments import own_products
 from plumbfit.losses import Absolute, Huber, Loss, Power, Quantile, Squared
 from plumbfit.solvers.medians import median_size
 from plumbfit.solvers.newton import derivatives, resolution
@@ -119,17 +120,21 @@ def estimate(
         return _huber(passes, solution, equations, nobs)
 
     found = Covariance(kind, equations.unit * math.sqrt(at.total_weight), df, lags=lags)
+    tau, meat = getattr(loss, "tau", 0.0), None
     if kind == "cluster":
         meat, found.clusters = cluster_meat(passes, line, equations.slope, absorbed > 0)
         meat *= (nobs - 1) / df if df else math.nan
         found.df = min(found.clusters) - 1
     elif kind == "HAC":
         meat = _newey_west(passes, line, equations.slope, lags)
-    else:
-        meat, lost = _by_rows(passes, line, equations, kind, getattr(loss, "tau", 0.0))
+    elif kind != "nid" or passes.problem.is_weighted:
+        meat, lost = _by_rows(passes, line, equations, kind, tau)
         meat *= nobs / df if kind == "HC1" else 1.0
         found.lost = lost if len(lost) else None
-    meat = at.whitener @ meat @ at.whitener.T
+    if meat is None:  # a multiple of the columns' own products, which whitening undoes
+        meat = np.eye(at.rank) * (passes.n_rows * tau * (1 - tau))
+    else:
+        meat = at.whitener.dot(meat).dot(at.whitener.T)
     if equations.curvature is None:
         found.middle = meat / passes.n_rows**2
         return found
@@ -146,7 +151,7 @@ def estimate(
 
 def leverages(rows: Rows, n_rows: int, out: Array | None = None) -> Array:
     """Of one occurrence of each row. `n_rows` counts each row once."""
-    found = rows.weighted(rows.coordinates.quadratic(rows.block))
+    found = rows.weighted(rows.quadratic())
     return np.multiply(found, 1 / (n_rows if rows.counts is None else n_rows * rows.counts), out)
 
 
@@ -203,9 +208,8 @@ class _Stretch:
 
     @staticmethod
     def of(scores: Array, lags: int) -> _Stretch:
-        running = np.hstack([np.zeros((len(scores), 1)), scores]).cumsum(axis=1)
-        windows = running[:, lags + 1 :] - running[:, : -lags - 1]
-        return _Stretch(windows @ windows.T, scores[:, :lags].copy(), _last(scores, lags), lags)
+        meat = own_products(_window_sums(scores, lags + 1))
+        return _Stretch(meat, scores[:, :lags].copy(), _last(scores, lags), lags)
 
     def merge(self, later: _Stretch) -> _Stretch:
         seam = _Stretch.of(np.hstack([self.tail, later.head]), self.lags)
@@ -215,6 +219,18 @@ class _Stretch:
             _last(np.hstack([self.tail, later.tail]), self.lags),
             self.lags,
         )
+
+
+def _window_sums(scores: Array, size: int) -> Array:
+    """Of each `size` adjacent columns, by doubling, which is far quicker than a running sum."""
+    sums, length = scores, 1
+    for bit in bin(size)[3:]:
+        sums, length = sums[:, :-length] + sums[:, length:], 2 * length
+        if bit == "1":
+            sums = sums[:, :-1]
+            sums += scores[:, length:]
+            length += 1
+    return sums
 
 
 def _last(scores: Array, n: int) -> Array:
@@ -227,13 +243,15 @@ def _newey_west(
     """Bartlett's weights are those of the squares of all sums over lags + 1 adjacent rows."""
 
     def work(rows: Rows, r: Array) -> _Stretch:
-        scores = rows.weighted(slope(r))
-        if rows.block.sparse is None:
+        scores, block = rows.weighted(slope(r)), rows.block
+        if block.is_small or (block.sparse is None and lags * block.width > SMALL_CELLS / 8):
             return _Stretch.of(rows.columns * scores, lags)
-        parts = (rows.take(some).columns * scores[some] for some in rows.block.strips())
+        parts = (rows.take(some).columns * scores[some] for some in block.strips())
         return functools.reduce(_Stretch.merge, (_Stretch.of(part, lags) for part in parts))
 
-    # Both ends of a stretch, and at a seam those joined, their running sums and the windows.
+    # Both ends of a stretch, and at a seam those joined, and two stages of their sums.
     check_memory(7 * passes.coordinates.rank * lags, "Newey-West's scores", "Use fewer lags.")
-    margin = _Stretch.of(np.zeros((passes.coordinates.rank, lags)), lags)
-    return margin.merge(passes.reduce(line, work, _Stretch.merge)).merge(margin).meat / (lags + 1)
+    whole = passes.reduce(line, work, _Stretch.merge)
+    # The windows that reach past either end. There are more rows than lags.
+    ends = np.concatenate([whole.head.cumsum(axis=1), whole.tail[:, ::-1].cumsum(axis=1)], axis=1)
+    return (whole.meat + own_products(ends)) / (lags + 1)

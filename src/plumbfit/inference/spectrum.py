@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from plumbfit.inference.covariance import whitening
 from plumbfit.kernels.doubled import Array, nearest
 from plumbfit.solvers.solution import Solution
 
@@ -15,7 +14,7 @@ def singular_values(solution: Solution, intercept: bool) -> Array:
     """From the factor, whose inverse has the terms in orthonormal coordinates."""
     from scipy.linalg import solve_triangular
 
-    root = nearest(whitening(solution))[intercept:, 1:]
+    root = nearest(solution.whitening)[intercept:, 1:]
     kept, columns = root.any(axis=0), np.zeros(root.shape)
     columns[:, kept] = solve_triangular(root[:, kept], np.eye(len(root)), lower=True).T
     if solution.dependence is not None and solution.dependence.null is not None:

@@ -71,13 +71,14 @@ class Uncertainty:
         given = {id(column) for column in batch.columns.values()}
         start, positions = 0, block.dense_positions
         for part in block.dense:
-            values = part.reshape(block.n_rows, part.shape[1] if part.ndim == 2 else 1)
-            at = positions[start : start + values.shape[1]]
+            values = part.T if part.ndim == 2 else part[None]
+            at = positions[start : start + len(values), None]
             if id(part) in given:
-                outside |= (
-                    (values < self._extent.minimum[at]) | (values > self._extent.maximum[at])
-                ).any(axis=1)
-            start += values.shape[1]
+                # In this order of the axes, NumPy's loops run along the rows.
+                is_out = np.less(values, self._extent.minimum[at], order="C")
+                is_out |= np.greater(values, self._extent.maximum[at], order="C")
+                outside |= is_out[0] if len(values) == 1 else np.logical_or.reduce(is_out)
+            start += len(values)
         return outside if block.sparse is None else outside | self._sparse_outside(block.sparse)
 
     def _sparse_outside(self, matrix: Any) -> Mask:
@@ -91,6 +92,8 @@ class Uncertainty:
 
     def _allowance(self, block: Block) -> Array | float:
         """A row of a small group has high leverage just for being in it."""
+        if not block.coded:
+            return 0.0
         extent = self._extent
         sizes = np.maximum(extent.lengths**2 * (extent.n_rows / extent.total_weight), 1.0)
         sizes[-1] = self._smallest_reference  # a row at a reference level has position -1

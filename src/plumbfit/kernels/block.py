@@ -18,6 +18,7 @@ MISSING = -2  # the row has no level
 
 # Up to this many cells NumPy takes well under a millisecond, so numba is not worth loading.
 SMALL_CELLS = 2**17
+_LONG = 2000  # rows, from which a sweep over a column costs more than a call of NumPy
 # The types that the compiled kernels read in place. Others are converted a batch at a time.
 DIRECT_TYPES = tuple(map(np.dtype, ["f8", "f4", "i8", "i4", "?"]))
 
@@ -128,6 +129,21 @@ class Block:
             columns[sparse.indices + 1, rows] = sparse.data
         return columns
 
+    def shifted(self, shift: Array) -> Array:
+        """The first rows of `columns`, as many as there are shifts, less those."""
+        if self.at is not None or self.n_rows < _LONG:
+            columns = self.columns()[: len(shift)]
+            columns -= shift[:, None]
+            return columns
+        columns, start = np.empty((len(shift), self.n_rows)), 1
+        columns[0] = 1.0
+        for part in self.dense:
+            rows = (part[None] if part.ndim == 1 else part.T)[: len(shift) - start]
+            stop = start + len(rows)
+            np.subtract(rows, shift[start:stop, None], out=columns[start:stop])
+            start = stop
+        return columns
+
     def usable(self, columns: Array) -> Mask:
         """The rows whose `columns` are all finite and whose weight is positive."""
         rows: Any = np.isfinite(columns).all(axis=0)
@@ -207,7 +223,5 @@ class Combination:
                 from plumbfit.kernels.sparse import combine  # type: ignore[assignment]
 
             return combine(block, self, out)
-        columns = block.columns()
-        columns -= self.shift[:, None]
         # Unlike some BLAS, einsum does not skip a zero coefficient, which would hide a gap.
-        return np.einsum("j,ji->i", self.coef.hi, columns, out=out)
+        return np.einsum("j,ji->i", self.coef.hi, block.shifted(self.shift), out=out)

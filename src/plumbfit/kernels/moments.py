@@ -140,7 +140,7 @@ def totals(block: Block, shift: Array, values: Array) -> Array:
     """(Z - shift)' values, for the ones and terms Z of a block that has a response and no gaps."""
     width = block.width - 1
     if block.is_small:
-        return (block.columns()[:-1] - shift[:width, None]).dot(values)
+        return block.shifted(shift[:width]).dot(values)
     block = block.without_response().with_columns([values], None)
     found, skipped = moments(block, Recipe(shift=np.append(shift[:width], 0.0), last_only=True))
     return found.products.hi[-1, :-1] * (np.nan if len(skipped) else 1.0)
@@ -202,7 +202,7 @@ def _small_moments(block: Block, recipe: Recipe) -> tuple[Moments, Indices]:
     if weights is not None:
         z *= np.sqrt(weights)
         log_weights = float(np.log(weights).sum())
-    products = Doubled(_products(z), np.zeros((block.width, block.width)))
+    products = Doubled(own_products(z), np.zeros((block.width, block.width)))
     result = Moments(products, shift, minimum, maximum, z.shape[1], log_weights, block.labels)
     return result, skipped
 
@@ -227,7 +227,8 @@ def _residuals(z: Array, shift: Array, guess: Array, sizes: Array) -> Array:
     return guess_high.dot(high) + ((guess - guess_high).dot(high) + guess.dot(low))
 
 
-def _products(z: Array) -> Array:
+def own_products(z: Array) -> Array:
+    """`z @ z.T`."""
     if z.shape[1] <= _STRIP or len(z) > 20:
         return z.dot(z.T)
     # Leaving out a row keeps NumPy from BLAS's symmetric routine, which is slow on thin strips.

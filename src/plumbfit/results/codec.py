@@ -17,6 +17,7 @@ import numpy as np
 
 from plumbfit.kernels.doubled import Array, Doubled, Indices, Mask
 
+_UNIONS = (typing.Union, types.UnionType)
 _WORDS = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _ARRAYS: dict[Any, tuple[type, set[type]]] = {
     Array: (np.float64, {float, int}),
@@ -33,12 +34,13 @@ field_types = functools.cache(typing.get_type_hints)
 
 
 def encode(value: Any) -> Any:
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, np.ndarray):
         if value.ndim == 2:  # a triangular matrix takes half the room without its trailing zeros
-            return {
-                "columns": value.shape[1],
-                "rows": [encode(np.trim_zeros(row, "b")) for row in value],
-            }
+            ends = ((value != 0) * np.arange(1, value.shape[1] + 1)).max(axis=1, initial=0)
+            rows = [encode(row[:end]) for row, end in zip(value, ends.tolist(), strict=True)]
+            return {"columns": value.shape[1], "rows": rows}
         return value.tolist() if np.isfinite(value).all() else encode(value.tolist())
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
@@ -53,11 +55,20 @@ def encode(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+@functools.cache
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...], Any]:
+    return typing.get_origin(kind), typing.get_args(kind), _ARRAYS.get(kind)
+
+
 def decode(kind: Any, value: Any, place: str) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if kind in _ARRAYS:
-        return _array(kind, value, place)
-    if origin in (typing.Union, types.UnionType):
+    if type(value) is kind and kind is not int:
+        return value
+    origin, arguments, array = _parts(kind)
+    if array is not None:
+        return _array(array, value, place)
+    if value is None and origin in _UNIONS and type(None) in arguments:
+        return None
+    if origin in _UNIONS:
         if Doubled in arguments and isinstance(value, dict) and "hi" in value:
             return decode(Doubled, value, place)
         failure = None
@@ -84,8 +95,8 @@ def decode(kind: Any, value: Any, place: str) -> Any:
     raise Malformed(place)
 
 
-def _array(kind: Any, value: Any, place: str) -> Any:
-    dtype, allowed = _ARRAYS[kind]
+def _array(kind: tuple[type, set[type]], value: Any, place: str) -> Any:
+    dtype, allowed = kind
     is_real = dtype is np.float64
     if is_real and isinstance(value, dict) and set(value) == {"columns", "rows"}:
         rows, width = (

@@ -145,9 +145,9 @@ def diagnose(
         rows() if found.has_table else rows,
         found.loo_rmse,
         *inflation(design, record.solution),
-        found.curvature(),
-        found.spread(design.intercept),
-        found.serial(),
-        found.normality(),
+        found.curvature,
+        found.spread,
+        found.serial,
+        found.normality,
         tuple(sorted([*known, *more], key=lambda finding: finding.severity != "warning")),
     )

@@ -51,10 +51,8 @@ def write(kind: Kind, fields: Mapping[str, Any], path: str | os.PathLike[str]) -
     _check_path(kind, path)
     content = {"format": kind.format, "version": kind.version, **fields}
     content["checksum"] = checksum(content)
-    lines = [
-        f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
-        for key, value in content.items()
-    ]
+    strict = json.JSONEncoder(allow_nan=False).encode
+    lines = [f" {strict(key)}: {strict(value)}" for key, value in content.items()]
     with replacing(path) as stream:
         stream.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 

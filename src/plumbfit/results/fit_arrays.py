@@ -41,7 +41,7 @@ class Estimates:
         """None stands for a fit that failed."""
 
         def gather(name: str, *shape: int) -> Array:
-            absent = np.full(shape, np.nan)
+            absent = [np.nan] * shape[0] if shape else np.nan
             values = [absent if fit is None else getattr(fit, name) for fit in fits]
             return np.array(values, dtype=np.float64).reshape(len(fits), *shape)
 
@@ -50,7 +50,7 @@ class Estimates:
             gather("stderr", n_coef),
             gather("r2"),
             gather("sigma"),
-            np.nan_to_num(gather("nobs")).astype(np.int64),
+            np.array([0 if fit is None else fit.nobs for fit in fits], dtype=np.int64),
             gather("rank"),
             np.array([_status(fit) for fit in fits], dtype=np.intp),
             gather("df_inference"),

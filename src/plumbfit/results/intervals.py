@@ -22,7 +22,7 @@ from plumbfit.kernels.doubled import Array
 from plumbfit.results import prediction
 from plumbfit.results.record import Record
 from plumbfit.results.tables import row_table
-from plumbfit.sources.arrays import joined, read_vector
+from plumbfit.sources.arrays import read_vector
 from plumbfit.sources.base import Batch, Role
 from plumbfit.sources.options import ReadOptions
 from plumbfit.sources.tables import open_table, reopenable
@@ -43,6 +43,13 @@ def _column_names(data: Any, options: ReadOptions, wanted: Collection[str]) -> l
         return list(map(str, open_table(data, options, wanted).names))
     except ArgumentTypeError:  # the bare values of a fit's only variable
         return []
+
+
+def _hypot(a: Array, b: Any) -> Array:
+    """NumPy's own takes ten times as long, and is needed only where a square could be lost."""
+    if isinstance(b, float) and 1e-100 < b < 1e100 and not np.fmax.reduce(a, initial=0) > 1e100:
+        return np.sqrt(a * a + b * b)
+    return np.hypot(a, b)
 
 
 class Intervals:
@@ -97,14 +104,15 @@ class Intervals:
         found = prediction.on_batch(record, self._line, batch)
         mean, block = found.values, design.encode(batch, self._line.exact, response=False)
         stderr, _, outside = self._uncertainty.of(batch, block)
-        stderr[np.isnan(mean)] = stderr[found.undetermined] = np.nan
-        outside[found.undetermined] = True
+        is_missing = np.isnan(mean)
+        stderr[is_missing] = stderr[found.undetermined] = np.nan
+        outside[found.undetermined], outside[is_missing] = True, False
         critical = t_critical(level, self._covariance.df)
-        near, far = critical * stderr, critical * np.hypot(stderr, self._noise(role, values))
+        near, far = critical * stderr, critical * _hypot(stderr, self._noise(role, values))
         columns = [mean, stderr, mean - near, mean + near, mean - far, mean + far]
         if original_units:
             columns = self._in_original_units(columns)
-        return dict(zip(COLUMNS, [*columns, outside & ~np.isnan(mean)], strict=True))
+        return dict(zip(COLUMNS, [*columns, outside], strict=True))
 
     def _in_original_units(self, columns: list[Array]) -> list[Array]:
         record = self._record
@@ -157,10 +165,7 @@ class Intervals:
             side = None if role is None else (role, rows.keys.get(role, role))
             return self.on_batch(batch, level, side, original_units)
 
-        parts = list(rows.source.map(work, design.width, copies=True))
-        return row_table(
-            {name: joined([part[name] for part in parts]) for name in COLUMNS}, rows.index
-        )
+        return row_table(rows.source.gather(work, design.width), rows.index)
 
     def _reading_errors(self, n: int, replicates: Any, weights: Any, sigma: Any) -> Array:
         """The standard error of each of n responses that are to be read backwards."""

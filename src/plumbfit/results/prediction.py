@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from dataclasses import dataclass
 
@@ -36,7 +37,7 @@ def on_batch(record: Record, line: Combination, batch: Batch, out: Array | None 
     offset = None if is_residual else design.offset(batch)
     if offset is not None:
         values += offset
-    if not np.isfinite(np.einsum("i->", values)):
+    if not math.isfinite(np.add.reduce(values)):
         rows = np.flatnonzero(~np.isfinite(values))
         design.refuse_unseen(
             batch, rows[np.isfinite(block.dense[-1][rows])] if is_residual else rows
@@ -85,7 +86,7 @@ def on_source(record: Record, line: Combination, source: Source) -> Array:
         found = on_batch(
             record, line, batch, None if out is None else out[batch.rows.start : batch.rows.stop]
         )
-        return found, [batch.place(row) for row in found.undetermined[:3]]
+        return found, list(map(batch.place, found.undetermined[:3].tolist()))
 
     width, copies = record.design.width, record.design.copies
     if isinstance(source, RemoteSource):

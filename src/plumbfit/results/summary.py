@@ -15,7 +15,7 @@ from plumbfit.errors import count, listing, printable
 from plumbfit.inference.findings import Finding
 from plumbfit.results.record import Record
 from plumbfit.solvers.penalised.settings import Penalty
-from plumbfit.sources.base import Role
+from plumbfit.sources.base import CLUSTERS
 
 SHORT = 40  # rows of the table in a repr
 _LINE = 88
@@ -113,9 +113,7 @@ def _title(fit: Any, record: Record) -> str:
 def _errors_line(fit: Any, record: Record) -> str:
     covariance, sides = fit._covariance, record.settings.sides
     if covariance.kind == "cluster":
-        columns = (
-            sides[role.value] for role in (Role.CLUSTER, Role.SECOND_CLUSTER) if role.value in sides
-        )
+        columns = (sides[role.value] for role in CLUSTERS if role.value in sides)
         groups = (
             f"{name or 'label'} ({count(n, 'cluster')})"
             for name, n in zip(columns, covariance.clusters, strict=False)

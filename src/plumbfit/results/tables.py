@@ -36,10 +36,10 @@ def row_table(columns: Mapping[str, Any], index: Any) -> Any:
     import polars as pl
 
     return pl.DataFrame(
-        {
-            name: pl.Series(values.tolist(), strict=False) if values.dtype == object else values
+        [
+            pl.Series(name, values.tolist() if values.dtype == object else values, strict=False)
             for name, values in columns.items()
-        }
+        ]
     )
 
 

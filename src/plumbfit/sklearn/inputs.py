@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -120,7 +121,7 @@ def predicting(estimator: Any, X: Any, work: Callable[[Any], Array]) -> Array:
         note_columns(estimator, X, False)
         try:
             values = work(X)
-            if np.isfinite(values.sum()):
+            if math.isfinite(np.add.reduce(values, None)):
                 return values
         except (DataError, ArgumentTypeError):
             pass

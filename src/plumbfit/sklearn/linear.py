@@ -79,8 +79,8 @@ class _Linear:
     def _is_as_fitted(self) -> bool:
         """People do set `coef_` by hand, and expect predictions to follow."""
         coef, intercept = self._coefficients()
-        is_same = np.array_equal(coef.ravel(), np.ravel(self.coef_))
-        return is_same and np.array_equal(np.ravel(intercept), np.ravel(self.intercept_))
+        is_same = np.asarray(self.coef_).tobytes() == coef.tobytes()
+        return is_same and np.asarray(self.intercept_).tobytes() == np.asarray(intercept).tobytes()
 
     def _predict_checked(self, X: Any) -> Array:
         columns = [_without_warnings(one).predict(X) for one in self._each()]

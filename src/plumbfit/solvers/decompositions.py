@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
@@ -10,15 +9,15 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from plumbfit.errors import SolverError
-from plumbfit.kernels.doubled import EPS, Array, Doubled, Mask
+from plumbfit.kernels.doubled import EPS, Array, Doubled
 from plumbfit.kernels.memory import check_memory
+from plumbfit.solvers import triangles
 from plumbfit.solvers.dependence import N_PROBES, least_norm, relations
 from plumbfit.solvers.factor import RANK_TOLERANCE, amplification, exact_factor, plain_factor
 from plumbfit.solvers.solution import norm, unit_errors
 from plumbfit.solvers.whole import SMALLER_MATRIX, Answer, Whole
 
 MOST_EXACT_COLUMNS = 1500  # whose moments are still small when rows are fewer
-_STRIP_CELLS = 2**13  # LAPACK wakes its threads for more, which costs more than it gains
 _MOST_SPREAD = 250  # powers of two between columns, for moments that neither overflow nor vanish
 _MOST_ROW_AMPLIFICATION = 1e6  # one correction then leaves 12 digits
 
@@ -35,23 +34,8 @@ def _random_vectors(size: int) -> Array:
 
 
 def _triangle(whole: Whole) -> Array:
-    """Narrow columns go in strips that stay in the cache, whose triangles are then stacked."""
     check_memory(2 * whole.xy.size, "The QR factorisation", SMALLER_MATRIX)
-    rows, width = whole.xy.T, len(whole.xy)
-    step = _STRIP_CELLS // width
-    while step > 8 * width and len(rows) > step:
-        rows = np.vstack([_householder(rows[k : k + step]) for k in range(0, len(rows), step)])
-    return _householder(rows)
-
-
-def _householder(rows: Array) -> Array:
-    packed = lapack.dgeqrf(rows, 64 * rows.shape[1])[0][: rows.shape[1]]
-    return packed * _upper(*packed.shape)
-
-
-@functools.lru_cache(maxsize=4)
-def _upper(height: int, width: int) -> Mask:
-    return ~np.tri(height, width, -1, np.bool_)
+    return triangles.triangle(whole.xy.T)
 
 
 def by_qr(whole: Whole) -> Answer:
@@ -66,7 +50,7 @@ def by_qr(whole: Whole) -> Answer:
     root = lapack.dtrtri(triangle[:p, :p])[0].T if p else np.zeros((0, 0))
     if not (np.abs(root) @ whole.noise < 1).all():
         raise cannot_solve("qr")
-    slopes = linalg.solve_triangular(triangle[:p, :p], triangle[:p, p], check_finite=False)
+    slopes = lapack.dtrtrs(triangle[:p, :p], triangle[:p, p])[0] if p else np.zeros(0)
     condition = math.sqrt(amplification(root * whole.lengths, p))
     return Answer(slopes, p, abs(triangle.item(p, p)), condition, root)
 
@@ -103,7 +87,7 @@ class Spectrum:
     def __init__(self, x: Array, lengths: Array, noise: Array, most_rank: int) -> None:
         check_memory(3 * x.size + 4 * min(x.shape) ** 2, "The SVD", "Use fewer rows or columns.")
         self.scale = np.where(lengths > noise, lengths, np.inf)
-        v, values, u = linalg.svd(x / self.scale[:, None], full_matrices=False, check_finite=False)
+        v, values, u = np.linalg.svd(x / self.scale[:, None], full_matrices=False)
         floor = np.maximum((noise / self.scale) @ np.abs(v), 4 * EPS * values.max(initial=0))
         kept = np.flatnonzero(values > floor)[:most_rank]
         self.v, self.values, self.u, self.rank = v[:, kept], values[kept], u[kept], len(kept)

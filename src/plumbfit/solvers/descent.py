@@ -36,7 +36,7 @@ class Descent(Surface):
         self.active = np.arange(len(at.shift)) >= self.first
         if settings.standardize:
             self.centre = first.residual.shift
-            self.active = np.isin(np.arange(len(at.shift)), at.kept)
+            self.active = np.bincount(at.kept, minlength=len(at.shift)) > 0
             self.spread = np.where(self.active, at.spreads, 1.0)
         self.start = Combination(self.centre, Doubled.of(np.append(0 * self.spread, 1.0)))
         self.unit = 1.0  # a learning rate, like the user's own loss, is tied to the units of y
@@ -49,6 +49,8 @@ class Descent(Surface):
 
     def at(self, line: Combination) -> Point:
         """As `Objective.at`, in this class's variables."""
+        at = self.passes.coordinates
+        is_working = self.settings.standardize and not at.whitens and at.rank == len(at.shift)
 
         def work(rows: Rows, residuals: Array) -> tuple[Array, Array]:
             r = residuals / self.unit
@@ -56,6 +58,8 @@ class Descent(Surface):
             sums = np.array(
                 [rows.total(self.loss(r)), rows.total(np.abs(slope)), rows.total(curvature)]
             )
+            if is_working and rows.block.is_small:
+                return sums, rows.columns.dot(rows.weighted(slope))
             return sums, totals(rows.block, self.centre, rows.weighted(slope))
 
         (value, slopes, curvatures), descent = self.passes.sum(line, work)
@@ -69,8 +73,8 @@ class Descent(Surface):
         return self.loss.slope(r), derivatives(self.loss, r)[1]
 
     def moved(self, point: Point, step: Array) -> Combination:
-        coef = point.line.coef.hi - np.append(step * self.unit / self.spread, 0.0)
-        shift = point.line.shift.copy()
+        coef, shift = point.line.coef.hi.copy(), point.line.shift.copy()
+        coef[:-1] -= step * self.unit / self.spread
         if self.settings.standardize and not self.first:
             # A wild response leaves the mean far from the fit, which would cost the others digits.
             shift[-1] -= coef[0]

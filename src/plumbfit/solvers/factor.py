@@ -60,7 +60,8 @@ def _roundoff(scaled: Array, unit: float) -> float:
     return 2 * unit * (1 + math.sqrt(sum_of_squares(scaled) / len(scaled)))
 
 
-def _inverse_cholesky(scaled: Array, between_passes: bool) -> Array | None:
+def inverse_cholesky(scaled: Array, between_passes: bool) -> Array | None:
+    """Of the lower factor, or None if there is none. Spoils `scaled`."""
     if between_passes and len(scaled) in _COMPILED_SIZES:
         from plumbfit.kernels.compiled.algebra import plain_inverse_cholesky
 
@@ -80,7 +81,7 @@ def plain_factor(
     scaled = gram / lengths
     scaled /= lengths[:, None]
     roundoff = _roundoff(scaled, EPS)
-    root = _inverse_cholesky(scaled, between_passes)
+    root = inverse_cholesky(scaled, between_passes)
     if root is None or not math.isfinite(roundoff):
         return None
     found = amplification(root, len(root))
@@ -92,13 +93,13 @@ def plain_factor(
 
 
 def exact_factor(gram: Doubled, lengths: Array, noise: Array, first: int) -> Factor:
-    from plumbfit.kernels.compiled.algebra import inverse_cholesky
+    from plumbfit.kernels.compiled import algebra
 
     check_memory(4 * gram.hi.size, "The factorisation")
     if first:
         gram = gram.copy()
         gram[0] = gram[:, 0] = Doubled.zeros(1)
-    root, kept = inverse_cholesky(gram, noise)
+    root, kept = algebra.inverse_cholesky(gram, noise)
     rank, dependent = int(kept.sum()), ~kept
     dependent[:first] = False
     null = root[dependent]

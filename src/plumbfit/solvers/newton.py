@@ -14,7 +14,7 @@ from plumbfit.errors import ConvergenceError
 from plumbfit.kernels.block import Combination
 from plumbfit.kernels.doubled import EPS, Array
 from plumbfit.losses import Huber, Power, SmoothLoss
-from plumbfit.solvers.factor import plain_factor
+from plumbfit.solvers.factor import inverse_cholesky
 from plumbfit.solvers.solution import dot, times
 from plumbfit.solvers.working import Coordinates, Passes, Rows
 
@@ -127,17 +127,15 @@ class Objective(Surface):
 
     def at(self, line: Combination) -> Point:
         loss = self.loss
+        tilt = getattr(loss, "tilt", 0.0)  # the slope at 0 of a rounded quantile loss
 
         def work(rows: Rows, residuals: Array) -> tuple[Any, ...]:
             r = self.scaled(rows, residuals)
             slope, curvature = derivatives(loss, r)
             vectors = [rows.weighted(slope)]
             if isinstance(loss, Huber):  # up to a constant, and without forming it row by row
-                value: Any = (
-                    dot(vectors[0], r)
-                    - dot(vectors[0], slope) / 2
-                    + loss.slope(0.0) * vectors[0].sum()
-                )
+                value: Any = dot(vectors[0], r) - dot(vectors[0], slope) / 2
+                value += tilt and tilt * vectors[0].sum()
             else:
                 value = rows.total(loss(r))
             sums = np.array([value, np.abs(vectors[0]).sum(), rows.total(curvature)])
@@ -192,12 +190,11 @@ def derivatives(loss: SmoothLoss, r: Array) -> tuple[Array, Array]:
 
 def _inverse_of(hessian: Array) -> Callable[[Array], Array]:
     """Solves with a matrix that may be singular, where some terms rest on rows of no curvature."""
-    lengths = np.sqrt(hessian.diagonal())
-    lengths = np.where(lengths > 0, lengths, 1.0)
-    for ridge in (4 * EPS, 1e-12, 1e-8, 1e-4, 1.0):
-        factor = plain_factor(hessian + np.diag(ridge * lengths**2), lengths, 0, len(hessian) > 64)
-        if factor is not None:
-            root = factor.root
+    squares = np.array([square if square > 0 else 1.0 for square in hessian.diagonal().tolist()])
+    for ridge in (4 * EPS, 1e-12, 1e-8, 1e-4, 1.0) if math.isfinite(hessian.sum()) else ():
+        damped = hessian.copy()
+        damped.ravel()[:: len(damped) + 1] += ridge * squares
+        if (root := inverse_cholesky(damped, len(damped) > 64)) is not None:
             return lambda vector: times(root.T, times(root, vector))
     raise ConvergenceError(
         "The loss or its derivatives are not finite on these residuals. Check the loss, or "

@@ -26,6 +26,7 @@ from plumbfit.solvers.working import Passes, Rows
 
 _BAND = 1.6  # rows are kept up to this many times the rounding's half-width
 _MOST_ROUNDS = 200
+_CLOSE = 0.4  # a Newton step, in half-widths, that is taken without checking where it leads
 
 
 @dataclass(frozen=True)
@@ -49,23 +50,43 @@ def _enough(passes: Passes) -> int:
 
 
 def solve_quantile(passes: Passes, tau: float, line: Combination) -> Optimum:
-    at = passes.coordinates
-    if passes.n_rows <= 4 * _enough(passes):
-        width, share = math.inf, 1.0
+    """A later fit on the same passes is taken to be for a nearby tau, from the first one's line."""
+    at, wanted, width = passes.coordinates, _enough(passes), passes.band
+    if passes.n_rows <= 4 * wanted:
+        width, n_near = math.inf, 0
+    elif 0 < width < math.inf and (found := _from_nearby(passes, tau, line, width)):
+        line, n_near = found
     else:
         sample = subsample(passes, line)
         width = median_size(sample or passes, line)
         if sample is not None:
-            line, width, _ = _approach(
-                sample, tau, line, width, max(_enough(sample), sample.n_rows // 8)
-            )
-        line, width, n_near = _approach(passes, tau, line, width, _enough(passes))
-        share = min(1.0, 2 * _enough(passes) / max(n_near, 1))
+            some = max(_enough(sample), sample.n_rows // 8)
+            line, width, _ = _approach(sample, tau, line, width, some)
+        line, width, n_near = _approach(passes, tau, line, width, wanted)
+    share = min(1.0, 2 * wanted / max(n_near, 1))
     for _ in range(_MOST_ROUNDS):
         line, is_unique = _exact(_Band(passes, tau, line, width), share)
         if is_unique is not None:
+            passes.band = passes.band or width * (share == 1)
             return Optimum(line, 4 * EPS * at.size(line) * at.rank, is_unique=is_unique)
     raise ConvergenceError(NO_MINIMUM)
+
+
+def _rounded(passes: Passes, tau: float, width: float) -> Objective:
+    """Its points also count the rows within the rounding."""
+    objective = Objective(passes, _Rounded(tilt=2 * tau - 1), width)
+    objective.also = lambda _, r: np.count_nonzero(np.abs(r) <= objective.unit)
+    return objective
+
+
+def _from_nearby(
+    passes: Passes, tau: float, line: Combination, width: float
+) -> tuple[Combination, int] | None:
+    """Where the residuals are evenly dense, a Newton step or two go all the way."""
+    objective = _rounded(passes, tau, width)
+    found = minimise(objective, line, _CLOSE, 4)
+    is_near = found.converged and found.point.extra > _enough(passes) / 4
+    return (objective.moved(found.point, found.step), found.point.extra) if is_near else None
 
 
 def _approach(
@@ -77,15 +98,14 @@ def _approach(
     def floor() -> float:
         return 1e4 * resolution(at, line)
 
-    objective = Objective(passes, _Rounded(tilt=2 * tau - 1), max(width, floor(), 1e-290))
-    objective.also = lambda _, r: np.count_nonzero(np.abs(r) <= objective.unit)
+    objective = _rounded(passes, tau, max(width, floor(), 1e-290))
     earlier, narrowest = math.inf, objective.unit * 1e-20
     while True:
-        found = minimise(objective, line, 0.1, 15)
+        found = minimise(objective, line, _CLOSE, 15)
         line, n_near = objective.moved(found.point, found.step), found.point.extra
         if n_near <= 1.5 * wanted or objective.unit <= max(2 * floor(), narrowest):
             return line, objective.unit, n_near
-        ratio = 1 / 32 if n_near > 0.7 * earlier else max(wanted / n_near, 1 / 8)
+        ratio = 1 / 32 if n_near > 0.7 * earlier else max(wanted / n_near, 1 / 16)
         line = change_threshold(objective, found, max(objective.unit * ratio, floor()))
         earlier = n_near
 
@@ -106,6 +126,8 @@ class _Held(NamedTuple):
 
     @staticmethod
     def joined(parts: list[_Held]) -> _Held:
+        if len(parts) == 1:
+            return parts[0]
         columns: list[Any] = [np.concatenate(same, axis=-1) for same in zip(*parts, strict=True)]
         return _Held(*columns)
 
@@ -123,10 +145,10 @@ class _Band:
         return rows.weighted((residuals / (2 * self.width)).clip(-0.5, 0.5) + (self.tau - 0.5))
 
     def _hold(self, rows: Rows, residuals: Array, index: Indices) -> list[_Held]:
-        some, r = rows.take(index), residuals[index]
+        some, r = rows if len(index) == len(residuals) else rows.take(index), residuals[index]
         weights = np.ones(len(index)) if some.weights is None else some.weights
         x = self.passes.coordinates.whiten(some.block)
-        return [_Held(x, r, weights, self._slopes(some, r), rows.numbers()[index])]
+        return [_Held(x, r, weights, self._slopes(some, r), rows.numbers(index))]
 
     def split(self, share: float) -> tuple[Array, _Held]:
         """The pull of the folded rows, and a `share` of the near ones, which may be ties."""
@@ -135,7 +157,7 @@ class _Band:
         def work(rows: Rows, residuals: Array) -> tuple[Array, list[_Held]]:
             near = np.flatnonzero(np.abs(residuals) <= _BAND * self.width)
             if share < 1:
-                near = near[_is_drawn(rows.numbers()[near], share)]
+                near = near[_is_drawn(rows.numbers(near), share)]
             held = self._hold(rows, residuals, near)
             if len(near) == len(residuals):
                 return np.zeros(at.rank), held
@@ -146,25 +168,29 @@ class _Band:
         pull, parts = self.passes.sum(self.line, work)
         return times(at.whitener, pull), _Held.joined(parts)
 
-    def misplaced(self, found: Combination, kept: Indices) -> _Held:
+    def misplaced(self, found: Combination, kept: Indices) -> _Held | None:
         """Folded rows whose slope is wrong for the side of `found` that they lie on."""
         passes, at, width = self.passes, self.passes.coordinates, self.width
         zero = 16 * at.rank * (resolution(at, found) + EPS * width)
-        most = max(_enough(passes), len(kept))
+        most, kept = max(_enough(passes), len(kept)), np.sort(np.append(kept, 2**63 - 1))
 
         def work(rows: Rows, before: Array) -> list[_Held]:
-            after = found(rows.block)
+            after = rows.residuals(found)
             wrong = np.flatnonzero(
                 ((after > zero) & (before < width)) | ((after < -zero) & (before > -width))
             )
-            wrong = wrong[~np.isin(rows.numbers()[wrong], kept)] if len(wrong) else wrong
+            numbers = rows.numbers(wrong)
+            wrong = wrong[kept[kept.searchsorted(numbers)] != numbers]
+            if not len(wrong):
+                return []
             quota = 1 + most * len(before) // passes.n_rows
             if len(wrong) > quota:  # those that the fit met first on its way
                 reached = np.abs(before[wrong] / (before[wrong] - after[wrong] + zero))
                 wrong = wrong[np.argpartition(reached, quota)[:quota]]
             return self._hold(rows, before, wrong)
 
-        return _Held.joined(passes.sum(self.line, work))
+        parts = passes.sum(self.line, work)
+        return _Held.joined(parts) if parts else None
 
 
 def _exact(band: _Band, share: float) -> tuple[Combination, bool | None]:
@@ -191,7 +217,7 @@ def _exact(band: _Band, share: float) -> tuple[Combination, bool | None]:
             theta = theta + simplex.ray * (1e30 * band.width / np.abs(simplex.ray).max())
         found = line_at(theta)
         wrong = band.misplaced(found, kept) if band.width < math.inf else None
-        if wrong is None or not len(wrong.numbers):
+        if wrong is None:
             if simplex.ray is not None:
                 break
             return found, simplex.is_unique()

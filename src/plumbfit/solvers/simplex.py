@@ -19,7 +19,14 @@ from plumbfit.solvers.solution import times
 _FREE = -1  # a place in the vertex that no row has taken yet
 _REFRESH = 64  # steps between computing the updated quantities anew
 _NOISES = (1e-7, 1e-10, 1e-13)
+_FIRST_NOISE = np.random.default_rng(0).random(2048) - 0.5
 NO_MINIMUM = "The quantile fit did not reach its minimum. Remove terms that nearly repeat others."
+
+
+def _noise(size: int) -> Array:
+    if size <= len(_FIRST_NOISE):  # starting a generator takes as long as a step
+        return _FIRST_NOISE[:size]
+    return np.random.default_rng(0).random(size) - 0.5
 
 
 class Simplex:
@@ -46,7 +53,7 @@ class Simplex:
         sizes = np.abs(self.y - times(self.x.T, self.theta))
         sizes = np.sort(sizes[sizes > rounding])
         usual = sizes[len(sizes) // 2] if len(sizes) else 1e9 * rounding
-        noise = np.random.default_rng(0).random(len(self.y)) - 0.5
+        noise = _noise(len(self.y))
         for share in _NOISES:
             self._target = self.y + noise * (share * usual)
             self._descend()
@@ -136,7 +143,7 @@ class Simplex:
         edge = sign * self._inverse[place]
         rates = times(self.x.T, edge)
         closing = rates * self._signs
-        ahead = np.flatnonzero(closing > 1e-11 * np.abs(edge).max())
+        ahead = (closing > 1e-11 * max(map(abs, edge.tolist()))).nonzero()[0]
         distances = self._residuals[ahead] / rates[ahead]
         order = distances.argsort()
         ahead = ahead[order]

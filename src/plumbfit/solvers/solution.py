@@ -70,6 +70,13 @@ class Solution:
     dependence: Dependence | None = None
 
     @property
+    def whitening(self) -> Any:
+        """`root` without its zero rows."""
+        assert self.root is not None
+        plain = nearest(self.root)
+        return self.root if len(plain) == self.rank else self.root[plain.any(axis=1)]
+
+    @property
     def predictor(self) -> Combination:
         coef, shift = -self.residual.coef[:-1], self.residual.shift
         coef[:1] = coef[:1] + shift[-1]

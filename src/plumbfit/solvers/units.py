@@ -25,7 +25,10 @@ class UnsafeUnits(Exception):
 
 def check_units(extent: Extent) -> None:
     """Raise `UnsafeUnits`, for `in_safe_units` to catch, if a column or the weights need others."""
-    exponents = np.frexp(_sizes(extent))[1]
+    sizes = _sizes(extent)
+    if all(1e-30 < size < 1e30 for size in (extent.total_weight, *sizes.tolist())):
+        return
+    exponents = np.frexp(sizes)[1]
     exponents[0] = math.frexp(min(extent.total_weight, 1e308))[1] // 2 * 2
     exponents[np.abs(exponents) < _SAFE_EXPONENT] = 0
     if exponents.any():

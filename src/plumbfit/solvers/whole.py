@@ -1,7 +1,8 @@
-"""All rows as one centred matrix, for the routes that cannot work in passes."""
+"""All rows as one centred matrix, for the routes that do not work from moments."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from plumbfit.design.base import Design
 from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.design.problem import Problem
-from plumbfit.kernels.block import Combination
+from plumbfit.kernels.block import SMALL_CELLS, Combination
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices
 from plumbfit.kernels.memory import check_memory
-from plumbfit.kernels.moments import Recipe
+from plumbfit.kernels.moments import Moments, Recipe
+from plumbfit.solvers import triangles
 from plumbfit.solvers.dependence import probes
 from plumbfit.solvers.estimate import MOST_ROUNDING
 from plumbfit.solvers.factor import RANK_TOLERANCE
@@ -27,6 +29,7 @@ from plumbfit.solvers.solution import (
 )
 from plumbfit.solvers.units import check_units
 
+_TALL = 8  # rows for each column, from which they are reduced as they are read
 SMALLER_MATRIX = 'Use solver="auto" if there are more rows than columns, or else fewer columns.'
 
 
@@ -61,37 +64,62 @@ class Whole:
     """
 
     def __init__(self, problem: Problem) -> None:
-        if problem.design.is_open:  # the levels decide the width
-            problem.moments(Recipe())
-        size = (problem.source.n_rows or 0) * problem.design.width
-        check_memory(2 * size, "The whole matrix", SMALLER_MATRIX)  # its pieces, then their union
-        z, weights = problem.matrix()
-        self.intercept, n = problem.design.intercept, z.shape[1]
-        self.rounded = problem.design.rounded
-        log_weights = 0.0 if weights is None else float(np.log(weights).sum())
-        weights = z[0].copy() if weights is None else weights
-        self.extent = Extent(n, float(weights.sum()), log_weights, z.min(axis=1), z.max(axis=1))
-        check_units(self.extent)
-        self.shift, self.remainder = np.zeros(len(z)), np.zeros(len(z))
-        if self.intercept:
-            # A rounded mean leaves columns with large offsets off centre, so centre twice.
-            shares = weights / self.extent.total_weight
-            self.shift[1:] = np.clip(z @ shares, self.extent.minimum, self.extent.maximum)[1:]
-            z -= self.shift[:, None]
-            self.remainder[1:] = z[1:] @ shares
-            z -= self.remainder[:, None]
-        if problem.is_weighted:
-            z *= np.sqrt(weights)
+        self.intercept, n_rows = problem.design.intercept, problem.source.n_rows
+        width, found = problem.design.width, None
+        is_long = n_rows is None or n_rows > max(SMALL_CELLS // width, _TALL * width)
+        if is_long or problem.design.is_open:  # the levels decide the width
+            found = problem.moments(Recipe())
+        self.rounded, coded = problem.design.rounded, _coded_positions(problem.design)
+        if is_long and found is not None and found.n_rows > _TALL * problem.design.width:
+            z = self._reduced(problem, found, coded)
+        else:
+            z = self._centred(problem)
         self.ones, self.x, self.y, self.xy = z[0], z[1:-1], z[-1], z[1:]
         self.all_lengths = np.sqrt(np.einsum("ij,ij->i", z, z))
         self.extent.lengths = self.all_lengths
         self.means = self.shift.copy()
         self.all_raw = np.hypot(self.all_lengths, self.means * self.all_lengths[0])
-        if coded := _coded_positions(problem.design):
+        if coded:
             # The kernels that later passes use cannot shift the columns of a factor.
             self.remainder[coded] += self.shift[coded]
             self.shift[coded] = 0.0
         self.lengths, self.noise = self.all_lengths[1:-1], RANK_TOLERANCE * self.all_raw[1:-1]
+
+    def _centred(self, problem: Problem) -> Array:
+        size = (problem.source.n_rows or 0) * problem.design.width
+        check_memory(2 * size, "The whole matrix", SMALLER_MATRIX)  # its pieces, then their union
+        z, weights = problem.matrix()
+        log_weights = 0.0 if weights is None else float(np.log(weights).sum())
+        weights = z[0].copy() if weights is None else weights
+        low, high = np.minimum.reduce(z, 1), np.maximum.reduce(z, 1)
+        self.extent = Extent(z.shape[1], float(weights.sum()), log_weights, low, high)
+        check_units(self.extent)
+        self.shift, self.remainder = np.zeros((2, len(z)))
+        if self.intercept:
+            # A rounded mean leaves columns with large offsets off centre, so centre twice.
+            shares = weights / self.extent.total_weight
+            self.shift[1:] = np.minimum(np.maximum(z.dot(shares), low), high)[1:]
+            z -= self.shift[:, None]
+            self.remainder[1:] = z[1:].dot(shares)
+            z -= self.remainder[:, None]
+        if problem.is_weighted:
+            z *= np.sqrt(weights)
+        return z
+
+    def _reduced(self, problem: Problem, found: Moments, coded: list[int]) -> Array:
+        """Few rows with the same products as all, from a QR factorisation that needs no copy."""
+        self.extent = Extent.of(found, np.empty(0))
+        check_units(self.extent)
+        self.shift, self.remainder = np.zeros((2, len(found.shift)))
+        if self.intercept:
+            means = found.shift + found.products.hi[0] / self.extent.total_weight
+            self.shift[1:] = means.clip(found.minimum, found.maximum)[1:]
+            self.shift[coded] = means[coded]  # whose ranges leave out their zeros
+        upper, z = triangles.in_one_pass(problem, self.shift), np.zeros((len(self.shift),) * 2)
+        if self.intercept:
+            self.remainder[1:], upper = upper[0, 1:] / upper[0, 0], upper[1:, 1:]
+        z[0, 0], z[1:, 1:] = math.sqrt(self.extent.total_weight), upper.T
+        return z
 
     def solution(self, answer: Answer) -> Solution:
         slopes, lengths, extent = answer.slopes, self.all_lengths, self.extent

@@ -33,24 +33,26 @@ _LEAST_WEIGHT = 1e-100  # lets a row of weight 0 still add to the other columns'
 class Coordinates:
     def __init__(self, solution: Solution) -> None:
         assert solution.root is not None
-        extent, root = solution.extent, solution.root
+        extent = solution.extent
         self.shift, self.total_weight = solution.residual.shift[:-1], extent.total_weight
         self.mean_weight = extent.total_weight / extent.n_rows
-        # Scaled so that each whitened column has a weighted mean square of 1.
-        self.root: Any = root[nearest(root).any(axis=1)] * math.sqrt(extent.total_weight)
         self.spreads = extent.lengths[:-1] / math.sqrt(extent.total_weight)
-        plain = nearest(self.root)
-        self.rank, self.kept = len(plain), np.flatnonzero(plain.any(axis=0))
-        sizes = self.spreads[self.kept]
-        self.amplification = amplification(plain * self.spreads, self.rank)
+        # Scaled so that each whitened column has a weighted mean square of 1.
+        self.root: Any = solution.whitening * math.sqrt(extent.total_weight)
+        plain, sizes = nearest(self.root), self.spreads
+        self.rank, self.kept = len(plain), np.arange(len(sizes))
+        self.amplification = amplification(plain * sizes, self.rank)
+        if self.rank < len(sizes):
+            self.kept = np.flatnonzero(plain.any(axis=0))
+            plain, sizes = plain[:, self.kept], sizes[self.kept]
         self.whitens = (
             len(self.kept) != self.rank
             or solution.exact_predictions
-            or not (sizes.min(initial=1) > 1e-50 and sizes.max(initial=1) < 1e50)
+            or not all(1e-50 < size < 1e50 for size in sizes.tolist())
             or self.amplification > _MOST_AMPLIFICATION
         )
         # From working coordinates to whitened ones, and the size of each working column.
-        self.whitener = np.eye(self.rank) if self.whitens else plain[:, self.kept]
+        self.whitener = np.eye(self.rank) if self.whitens else plain
         self.sizes = np.ones(self.rank) if self.whitens else sizes
 
     def whiten(self, block: Block) -> Array:
@@ -61,10 +63,12 @@ class Coordinates:
             for k in range(self.rank):
                 Combination(self.shift, exact[k], exact=True)(terms, out[k])
             return out
-        root, dense = nearest(self.root), np.append(0, terms.dense_positions)
-        columns = terms.dense_columns()
+        root = nearest(self.root)
+        if terms.at is None:
+            return root.dot(terms.shifted(self.shift))
+        columns, dense = terms.dense_columns(), np.append(0, terms.at)
         columns -= self.shift[dense, None]
-        out = (root if terms.at is None else root[:, dense]) @ columns
+        out = root[:, dense] @ columns
         for coded in terms.coded:
             values = (coded.positions >= 0) * (1.0 if coded.values is None else coded.values)
             out += root[:, np.maximum(coded.positions, 0)] * values
@@ -102,12 +106,15 @@ class Coordinates:
 
     def rounding(self, line: Combination) -> float:
         """Residuals up to this size may be only the rounding of the data or of their sum."""
-        offsets = np.abs(line.coef.hi).dot(np.abs(line.shift))
-        return 2 * EPS * (self.size(line) + float(offsets)) + 1e-300
+        sizes = np.abs(line.coef.hi)
+        total = sizes[:-1].dot(self.spreads) + sizes.dot(np.abs(line.shift))
+        return 2 * EPS * float(total) + 1e-300
 
     def distance(self, step: Array) -> float:
         """About how far a step moves a fitted value."""
         scaled = step * self.sizes
+        if 1e-100 < (length := norm(scaled)) < 1e100:
+            return length
         unit = np.abs(scaled).max(initial=0)
         return unit * norm(scaled / unit) if 0 < unit < math.inf else float(unit)
 
@@ -130,14 +137,36 @@ class Rows:
         at = self.coordinates
         if at.whitens:
             return at.whiten(self.block)
-        columns = self.block.columns()[:-1] - at.shift[:, None]
-        return columns if at.rank == len(columns) else columns[at.kept]
+        return self._shifted if at.rank == len(at.shift) else self._shifted[at.kept]
+
+    @cached_property
+    def _shifted(self) -> Array:
+        return self.block.shifted(self.coordinates.shift)
+
+    def residuals(self, line: Combination) -> Array:
+        """`line` on each row, from the columns that a small block keeps for the next time."""
+        shift, coef = line.shift, line.coef.hi
+        is_own = shift[:-1].tobytes() == self.coordinates.shift.tobytes() and coef.item(-1) == 1
+        if line.exact or not is_own or not self.block.is_small:
+            return line(self.block)
+        values = self.block.dense[-1]
+        values = np.subtract(values if values.ndim == 1 else values[:, -1], shift[-1], dtype=float)
+        values += np.einsum("j,ji->i", coef[:-1], self._shifted)
+        return values
+
+    def quadratic(self) -> Array:
+        """As `Coordinates.quadratic`."""
+        at = self.coordinates
+        if at.whitens or not self.block.is_small:
+            return at.quadratic(self.block)
+        q = at.whitener.dot(self.columns)
+        return np.einsum("ji,ji->i", q, q)
 
     def weighted(self, values: Array) -> Array:
         return values if self.weights is None else values * self.weights
 
     def total(self, values: Array) -> float:
-        return float(self.weighted(values).sum())
+        return float(np.add.reduce(self.weighted(values)))
 
     def products(self, weights: Array | None, *vectors: Array, gram: bool = False) -> Array:
         """Z' [diag(weights) Z, vectors] for the working columns Z.
@@ -147,8 +176,12 @@ class Rows:
         at, gram = self.coordinates, gram or weights is not None
         if at.whitens or self.block.is_small:
             z = self.columns
-            left = [z if weights is None else z * weights] if gram else []
-            return z.dot(np.concatenate([*left, *(v[None] for v in vectors)]).T)
+            right = np.empty((gram * len(z) + len(vectors), z.shape[1]))
+            if gram:
+                np.multiply(z, 1.0 if weights is None else weights, out=right[: len(z)])
+            for k, vector in enumerate(vectors, gram * len(z)):
+                right[k] = vector
+            return z.dot(right.T)
         if weights is not None:
             weights = np.maximum(weights, _LEAST_WEIGHT)
             vectors = tuple(vector / weights for vector in vectors)
@@ -180,10 +213,10 @@ class Rows:
         weights, counts = (None if v is None else v[index] for v in (self.weights, self.counts))
         return Rows(self.coordinates, self.block.take(index), weights, counts)
 
-    def numbers(self) -> Indices:
-        """Of these rows in the source."""
+    def numbers(self, some: Any) -> Any:
+        """Of some of these rows, in the source."""
         assert self.batch is not None
-        return np.arange(self.batch.rows.start, self.batch.rows.stop)[self.index]
+        return self.batch.rows.start + (some if isinstance(self.index, slice) else self.index[some])
 
 
 Work = Callable[[Rows, Array], Result]  # takes rows and their residuals
@@ -197,6 +230,7 @@ class Passes:
     """Passes over a problem's usable rows, or over some that are held in memory."""
 
     fold: Any = None  # a `folding.Fold` of the rows that are not held
+    band = 0.0  # the size of residual within which a quantile fit found enough rows
 
     def __init__(
         self, problem: Problem, coordinates: Coordinates, n_rows: int, held: Rows | None = None
@@ -212,30 +246,30 @@ class Passes:
         passes = Passes(problem, Coordinates(solution), solution.extent.n_rows)
         n_rows = problem.source.n_rows
         if n_rows is not None and n_rows * problem.design.width <= SMALL_CELLS:
-            passes._held = next(passes.map(solution.residual, lambda rows, _: rows))
+            (batch,) = problem.source.batches(problem.design.width)
+            passes._held = passes._usable(solution.residual, batch)[0]
         return passes
 
     def _usable(self, line: Combination, batch: Batch) -> tuple[Rows, Array]:
         block = self.problem.block(batch, line.exact or self.coordinates.whitens)
-        residuals, index = line(block), slice(None)
-        counts = self.problem.side(batch, Role.FREQUENCY)
+        rows = Rows(self.coordinates, block, None, None, batch)
+        residuals, counts = rows.residuals(line), self.problem.side(batch, Role.FREQUENCY)
         if block.weights is not None or not math.isfinite(np.einsum("i->", residuals)):
             usable = block.usable(residuals[None])
             if not usable.all():
-                index = np.flatnonzero(usable)  # type: ignore[assignment]
-                block, residuals = block.take(index), residuals[index]
-        weights = (
-            None
-            if block.weights is None
-            else block.weights / np.float64(self.coordinates.mean_weight)
-        )
-        counts = None if counts is None else counts[index].astype(np.float64)
-        return Rows(self.coordinates, block, weights, counts, batch, index), residuals
+                index = np.flatnonzero(usable)
+                rows = Rows(self.coordinates, block.take(index), None, None, batch, index)
+                residuals = residuals[index]
+        if rows.block.weights is not None:
+            rows.weights = rows.block.weights / np.float64(self.coordinates.mean_weight)
+        if counts is not None:
+            rows.counts = counts[rows.index].astype(np.float64)
+        return rows, residuals
 
     def map(self, line: Combination, work: Work[Result]) -> Iterator[Result]:
         """Brings every batch's result to the caller. Where results can merge, use `reduce`."""
         if self._held is not None:
-            return iter([work(self._held, line(self._held.block))])
+            return iter([work(self._held, self._held.residuals(line))])
         return self.problem.map(lambda batch: work(*self._usable(line, batch)), copies=True)
 
     def reduce(
@@ -243,7 +277,7 @@ class Passes:
     ) -> Result:
         """`merge` is given the results for neighbouring stretches of rows, the earlier first."""
         if self._held is not None:
-            return work(self._held, line(self._held.block))
+            return work(self._held, self._held.residuals(line))
         return self.problem.reduce(lambda batch: work(*self._usable(line, batch)), merge, True)
 
     def sum(self, line: Combination, work: Work[Any]) -> Any:
@@ -258,7 +292,7 @@ class Passes:
     ) -> Result:
         """Carry a small state through the batches in turn."""
         if self._held is not None:
-            return step(state, self._held, line(self._held.block))
+            return step(state, self._held, self._held.residuals(line))
         return self.problem.source.walk(
             lambda state, batch: step(state, *self._usable(line, batch)),
             state,
@@ -271,7 +305,8 @@ class Passes:
         def draw(batch: Batch) -> tuple[Block, Array]:
             n = len(batch.rows)
             rng = np.random.default_rng(batch.rows.start)
-            index = np.unique(rng.integers(max(n, 1), size=math.ceil(n * size / self.n_rows)))
+            index = np.sort(rng.integers(max(n, 1), size=math.ceil(n * size / self.n_rows)))
+            index = index[np.diff(index, prepend=-1) > 0]  # far sooner than np.unique
             some = Batch(
                 {key: column[index] for key, column in batch.columns.items()}, range(len(index))
             )

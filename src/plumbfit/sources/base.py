@@ -138,6 +138,13 @@ class Source(ABC):
         """One pass. The order of merging is fixed, so the thread count never changes a bit."""
         return functools.reduce(merge, self.map(work, width, copies))
 
+    def gather(self, work: Callable[[Batch], dict[str, Any]], width: int) -> dict[str, Any]:
+        """The columns that `work` gives for each batch, joined."""
+        first, *more = self.map(work, width, copies=True)
+        if not more:
+            return first
+        return {name: np.concatenate([part[name] for part in (first, *more)]) for name in first}
+
     def walk(
         self,
         step: Callable[[Result, Batch], Result],
@@ -197,6 +204,19 @@ class MemorySource(Source):
         if self.n_rows * width < _LEAST_CELLS:
             return iter((work(self.whole()),))
         return ordered_map(lambda rows: work(self._batch(rows)), self._split(width, copies))
+
+    def gather(self, work: Callable[[Batch], dict[str, Any]], width: int) -> dict[str, Any]:
+        if self.n_rows * width < _LEAST_CELLS:
+            return work(self.whole())
+        joined: dict[str, Any] = {}
+
+        def fill(batch: Batch) -> None:  # while the part is in the cache, and on every thread
+            for name, part in work(batch).items():
+                whole = joined.setdefault(name, np.empty(self.n_rows, part.dtype))
+                whole[batch.rows.start : batch.rows.stop] = part
+
+        self.reduce(fill, lambda *_: None, width, copies=True)
+        return joined
 
     def sample(self, size: int) -> Batch:
         # An odd step does not fall in with data that alternate.

@@ -9,7 +9,7 @@ import numpy as np
 
 from plumbfit.errors import DataError, count, quoted
 from plumbfit.sources.base import MemorySource, Table, Want, by_position, describe
-from plumbfit.sources.columns import library_of
+from plumbfit.sources.columns import library_of, plain_floats
 from plumbfit.sources.options import DEFAULTS, ReadOptions
 from plumbfit.sources.text import ColumnReader
 
@@ -58,10 +58,11 @@ class FrameTable(Table):
             self.names = list(data.dtype.names)
         else:
             self.names = list(data.columns if library else data)
-        self.data, self._options = data, options
+        self.data, self._options, self._is_mapping = data, options, not library
+        self._get = data.get_column if library == "polars" else data.__getitem__
 
     def column(self, name: Hashable) -> Any:
-        values = self.data[name]
+        values = self._get(name)
         is_one_row = isinstance(values, str) or not hasattr(values, "__len__")
         return [values] if is_one_row else values
 
@@ -80,12 +81,18 @@ class FrameTable(Table):
     def select(self, wants: Mapping[Any, Want], extra: Mapping[Hashable, Any]) -> MemorySource:
         raw = {name: self.column(self.find(name)) for name in wants}
         index = self.index
-        if isinstance(self.data, Mapping):
+        if self._is_mapping:
             index = check_aligned({f"data[{name!r}]": values for name, values in raw.items()})
-        locate = locator(index)
-        readers = {name: ColumnReader(name, want, self._options) for name, want in wants.items()}
-        columns = {name: reader.read(raw[name], locate) for name, reader in readers.items()}
-        self.dates = frozenset(name for name, reader in readers.items() if reader.kind == "dates")
+        locate, columns, dates = locator(index), {}, []
+        for name, want in wants.items():
+            # Most columns are floats, which need no reader.
+            is_plain = want is not Want.LABELS and not self._options.na_values
+            if not is_plain or (column := plain_floats(raw[name])) is None:
+                reader = ColumnReader(name, want, self._options)
+                column = reader.read(raw[name], locate)
+                dates += [name] * (reader.kind == "dates")
+            columns[name] = column
+        self.dates = frozenset(dates)
         n_rows = self.length(columns)
         extra = {k: np.broadcast_to(v, n_rows) if type(v) is float else v for k, v in extra.items()}
         for role, column in extra.items():

@@ -9,6 +9,7 @@ from typing import Any
 
 from plumbfit.errors import ArgumentTypeError, DataError, OptionError
 from plumbfit.sources.base import Table
+from plumbfit.sources.columns import library_of
 from plumbfit.sources.files import formats, listing
 from plumbfit.sources.files.file import File
 from plumbfit.sources.forks import check_polars
@@ -37,6 +38,8 @@ def open_table(data: Any, options: ReadOptions, named: Collection[str]) -> Table
     """`named` are columns that the table should have, which helps to find a file's header."""
     if isinstance(data, Table):
         return data
+    if library_of(data) in ("pandas", "polars") and len(getattr(data, "shape", ())) == 2:
+        return FrameTable(data, options)
     if listing.is_many(data):
         from plumbfit.sources.files.many import ManyTable
 

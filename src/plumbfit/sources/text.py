@@ -217,8 +217,10 @@ class ColumnReader:
 
     def _decide(self, cells: list[Any], column: Categories) -> str | None:
         """The kind that at least half of the cells, or of the distinct cells, are of."""
-        counts = column.counts().tolist()
         step = 1 + len(cells) // _SAMPLE
+        if len(column) > _SAMPLE and not self._want.is_numeric and self._are_words(cells[::step]):
+            return "labels"  # however often each occurs
+        counts = column.counts().tolist()
         pairs = zip(map(str, cells[::step]), counts[::step], strict=True)
         sample = [(cell, rows) for cell, rows in pairs if rows and not self._is_gap(cell)]
         if not sample:
@@ -234,6 +236,13 @@ class ColumnReader:
         if all(cell.lower() in _TRUTH for cell, _ in sample):
             return "truth values"
         return "numbers" if self._want.is_numeric else "labels"
+
+    def _are_words(self, cells: list[Any]) -> bool:
+        def is_word(cell: str) -> bool:
+            is_value = numerals.LOOKS_LIKE.fullmatch(cell) or dates.LOOKS_LIKE.match(cell)
+            return not (is_value or self._is_gap(cell) or cell.lower() in _TRUTH)
+
+        return bool(cells) and all(map(is_word, map(str, cells)))
 
     def _convert(self, texts: list[str | None], cell_at: Callable[[int], str]) -> Any:
         """NaN where a text is not of the column's kind."""

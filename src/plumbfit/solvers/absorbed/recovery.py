@@ -13,10 +13,8 @@ from plumbfit.solvers.absorbed.light_rows import has_light_rows, light_effects
 from plumbfit.solvers.absorbed.panel import Panel
 from plumbfit.solvers.absorbed.rows import PanelRows
 from plumbfit.solvers.absorbed.within import Within
-from plumbfit.sources.base import Role
+from plumbfit.sources.base import CLUSTERS
 from plumbfit.sources.collecting import as_labels
-
-_CLUSTERS = (Role.CLUSTER, Role.SECOND_CLUSTER)
 
 
 def effects_of(within: Within) -> Absorbed:
@@ -26,7 +24,7 @@ def effects_of(within: Within) -> Absorbed:
     if has_light_rows(rows.panel):
         values += light_effects(within, values)
     _set_references(rows.panel, values)
-    clusters = [as_labels(rows.sides[role]).codes for role in _CLUSTERS if role in rows.sides]
+    clusters = [as_labels(rows.sides[role]).codes for role in CLUSTERS if role in rows.sides]
     effects = [
         Effect(
             rows.names[k],

@@ -146,8 +146,8 @@ class FromMoments(Squares):
             root = np.sqrt(squares.clip(0))[:, None] * axes.T * sizes
             axes, singular, _ = np.linalg.svd(root.T)
             squares = singular**2
-        shares = (right / units) @ axes / (squares.clip(0) + values[:, None])
-        path[:, which] = shares @ axes.T / units
+        shares = (right / units) @ axes / (np.maximum(squares, 0.0) + values[:, None])
+        path[:, which] = shares.dot(axes.T / units)
         return path
 
 

@@ -70,13 +70,14 @@ def from_moments(parts: list[Moments], total: Moments, intercept: bool) -> Itera
         rest = replace(total, products=total.products - own, n_rows=total.n_rows - part.n_rows)
         # What is left of a column that only this fold has is rounding.
         is_gone = rest.products.hi.diagonal() < 1e-24 * total.products.hi.diagonal()
-        rest.products.hi[is_gone] = rest.products.hi[:, is_gone] = 0.0
+        if is_gone.any():
+            rest.products.hi[is_gone] = rest.products.hi[:, is_gone] = 0.0
         others = FromMoments(rest, intercept, False)
 
         def errors(path: Array, others: FromMoments = others, own: Array = own.hi) -> Array:
-            constants = path @ others.means[:-1] - others.means[-1]
-            lines = np.column_stack([constants, -path, np.ones(len(path))])
-            return np.einsum("kj,kj->k", lines @ own, lines).clip(0)
+            lines = np.ones((len(own), len(path)))
+            lines[0], lines[1:-1] = path.dot(others.means[:-1]) - others.means[-1], -path.T
+            return np.maximum(np.einsum("jk,jk->k", own.dot(lines), lines), 0.0)
 
         yield Fold(others, own.hi.item(0), errors)
 
@@ -100,6 +101,11 @@ def _n_values(squares: Squares, request: Request) -> int:
     return _N_VALUES if is_ridge and squares.has_few_rows else _N_SLOW_VALUES
 
 
+def _falling(first: float, last: float, size: int) -> Array:
+    """As `np.geomspace`, in a tenth of the time."""
+    return first * math.exp((math.log(last) - math.log(first)) / (size - 1)) ** np.arange(size)
+
+
 def _grid(squares: Squares, request: Request, parameter: str, size: int) -> Array:
     """From a penalty that leaves nothing of the slopes to one that hardly touches any."""
     scales = squares.scales(request.standardize)
@@ -107,11 +113,11 @@ def _grid(squares: Squares, request: Request, parameter: str, size: int) -> Arra
     if not len(sizes):
         return np.ones(1)
     if parameter == "ridge":
-        return np.geomspace(1e3 * np.square(sizes).sum(), 1e-6 * sizes.min() ** 2, size)
+        return _falling(1e3 * np.square(sizes).sum(), 1e-6 * sizes.min() ** 2, size)
     top = optimum.largest_lasso(squares, scales) or 1.0
     if len(sizes) >= squares.n_rows:
-        return np.geomspace(top, top / 100, size)
-    return np.geomspace(top, top * 1e-4 * max(sizes.min() / sizes.max(), 1e-8), size)
+        return _falling(top, top / 100, size)
+    return _falling(top, top * 1e-4 * max(sizes.min() / sizes.max(), 1e-8), size)
 
 
 def choose(whole: Squares, folds: Iterator[Fold], request: Request) -> tuple[float, float, Path]:

@@ -37,7 +37,8 @@ def parse(
             break
     if frame is None:
         return None
-    columns, rows = dict(zip(parsed, frame.get_columns(), strict=True)), memoryview(data)[start:]
+    columns = dict(zip(parsed, frame.get_columns(), strict=True))
+    rows = memoryview(data)[start:]
     if _may_have_blank(list(columns.values())):
         return None
     if has_quotes or columns[width - 1].has_nulls():
@@ -45,7 +46,7 @@ def parse(
     else:  # given all columns, polars refuses long rows itself
         n_cuts = len(frame) * (width - 1)
         is_regular = len(parsed) == width or count_byte(rows, ord(delimiter)) == n_cuts
-    return {j: columns[j] for j in used} if is_regular else None
+    return {j: columns[j].rechunk() for j in used} if is_regular else None
 
 
 def text_column(cells: list[str]) -> pl.Series:
