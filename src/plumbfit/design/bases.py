@@ -20,6 +20,7 @@ from plumbfit.kernels.quantiles import Plan, quantiles
 MAX_DEGREE = 30
 MAX_COLUMNS = 1000  # of one basis
 
+_OUTER = [0, 1, -2, -1]
 _RAW_POINTS = 1024  # a block this small is its own summary
 
 
@@ -233,16 +234,19 @@ class BSpline(Basis):
         return [float(knot) for knot in (low, *inner, high)]
 
     def accepts(self, state: Sequence[float]) -> bool:
-        return super().accepts(state) and list(state) == sorted(state) and state[0] < state[-1]
-
-    def _spline(self, state: Sequence[float]) -> Any:
-        from scipy.interpolate import BSpline as Spline
-
-        knots = np.pad(np.array(state), self.degree, mode="edge")
-        return Spline(knots, np.eye(len(knots) - self.degree - 1)[:, 1:], self.degree)
+        is_sorted = super().accepts(state) and list(state) == sorted(state)
+        return is_sorted and state[0] < state[1] and state[-2] < state[-1]
 
     def columns(self, x: Any, state: Sequence[float]) -> list[Any]:
-        return list(self._spline(state)(x).T)
+        return list(self._values(x, state))
+
+    def _knots(self, state: Sequence[float]) -> Array:
+        return np.array([*[state[0]] * self.degree, *state, *[state[-1]] * self.degree], float)
+
+    def _values(self, x: Any, state: Sequence[float]) -> Array:
+        from plumbfit.kernels.compiled.splines import b_splines
+
+        return b_splines(x, self._knots(state), self.degree)[1:]
 
 
 def _within(plan: Plan, low: float, high: float) -> Plan:
@@ -282,14 +286,18 @@ class NaturalSpline(BSpline):
         # A second derivative holds the square of the units, which could overflow.
         unit = np.ldexp(1.0, -math.frexp(state[-1] - state[0])[1])
         x, state = x * unit, [knot * unit for knot in state]
-        spline, ends = self._spline(state), np.array([state[0], state[-1]])
-        straight_at_ends = np.linalg.qr(spline(ends, nu=2).T, mode="complete")[0][:, 2:]
-        spline.c = np.ascontiguousarray(spline.c @ straight_at_ends)
+        knots, ends = self._knots(state), (state[0], state[-1])
+        # A derivative is a spline too, and its first and last coefficients are its end values.
+        steps = np.diff(np.eye(len(state) + 2)[1:])
+        slopes = 3 * steps[:, _OUTER] / (knots[4:-1] - knots[1:-4])[_OUTER]
+        bends = np.diff(slopes)[:, [0, -1]] / [state[1] - ends[0], ends[1] - state[-2]]
+        straight_at_ends = np.linalg.qr(bends, mode="complete")[0][:, 2:]
         inside = np.clip(x, *ends)
-        values = spline(inside)
+        values = self._values(inside, state)
         beyond = np.flatnonzero(x != inside)
-        values[beyond] += (x - inside)[beyond, None] * spline(inside[beyond], nu=1)
-        return list(values.T)
+        excess = (x - inside)[beyond]
+        values[:, beyond] += excess * slopes[:, np.where(excess < 0, 0, -1)]
+        return list(np.einsum("jk,ji->ki", straight_at_ends, values))
 
 
 @dataclass(frozen=True)

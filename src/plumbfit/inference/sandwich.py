@@ -20,7 +20,6 @@ from plumbfit.kernels.moments import own_products
 from plumbfit.losses import Absolute, Huber, Loss, Power, Quantile, Squared
 from plumbfit.solvers.medians import median_size
 from plumbfit.solvers.newton import derivatives, resolution
-from plumbfit.solvers.quantile import solve_quantile
 from plumbfit.solvers.smooth import largest_residual
 from plumbfit.solvers.solution import Solution
 from plumbfit.solvers.working import Passes, Rows
@@ -75,6 +74,8 @@ def _quantile_equations(
     passes: Passes, line: Combination, tau: float, nobs: int, unit: float
 ) -> _Equations:
     """Each row's density comes from how far apart two nearby quantile fits are there."""
+    from plumbfit.solvers.quantile import solve_quantile
+
     at, width = passes.coordinates, bandwidth(tau, nobs)
     lower, upper = (solve_quantile(passes, tau + side * width, line).line for side in (-1, 1))
     apart = Combination(lower.shift, lower.coef - upper.coef, lower.exact)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -227,15 +228,21 @@ def _residuals(z: Array, shift: Array, guess: Array, sizes: Array) -> Array:
     return guess_high.dot(high) + ((guess - guess_high).dot(high) + guess.dot(low))
 
 
+def cross_products(left: Array, right: Array) -> Array:
+    """`left @ right.T`. For few rows, BLAS has a quicker routine, which it uses on short strips."""
+    if left.shape[1] <= _STRIP or len(left) > 20:
+        return left.dot(right.T)
+    strips = (slice(start, start + _STRIP) for start in range(0, left.shape[1], _STRIP))
+    return functools.reduce(np.add, (left[:, strip] @ right[:, strip].T for strip in strips))
+
+
 def own_products(z: Array) -> Array:
     """`z @ z.T`."""
     if z.shape[1] <= _STRIP or len(z) > 20:
         return z.dot(z.T)
     # Leaving out a row keeps NumPy from BLAS's symmetric routine, which is slow on thin strips.
     products = np.zeros((len(z), len(z)))
-    for start in range(0, z.shape[1], _STRIP):
-        strip = z[:, start : start + _STRIP]
-        products[1:] += strip[1:] @ strip.T
+    products[1:] = cross_products(z[1:], z)
     products[0] = products[:, 0]
     products[0, 0] = z[0].dot(z[0])
     return products

@@ -46,19 +46,46 @@ class Descent(Surface):
                 self.unit = min(self.unit, loss.delta)
                 self.loss = Huber(min(loss.delta / self.unit, 1e300))
         self.recorder = Recorder(len(self.spread))
+        self._is_working = settings.standardize and not at.whitens and at.rank == len(at.shift)
+        self._gram: Array | None = None
+        self._measured: Point | None = None  # the last that came from a pass
+        if self._is_working and isinstance(loss, Squared):
+            self._gram = passes.sum(
+                self.start, lambda rows, _: rows.products(rows.weights, gram=True)
+            )
 
     def at(self, line: Combination) -> Point:
         """As `Objective.at`, in this class's variables."""
-        at = self.passes.coordinates
-        is_working = self.settings.standardize and not at.whitens and at.rank == len(at.shift)
+        if (point := self._without_pass(line)) is None:
+            point = self._measured = self._by_pass(line)
+        return point
 
+    def _without_pass(self, line: Combination) -> Point | None:
+        """The gradient of squares is linear, so the columns' products carry it to another line.
+
+        Gives None once that would cancel too many digits of the last pass.
+        """
+        if self._gram is None or (known := self._measured) is None:
+            return None
+        change = (line.coef.hi - known.line.coef.hi)[:-1]
+        change[0] -= line.shift[-1] - known.line.shift[-1]
+        change /= self.unit
+        descent = known.extra + 2 * times(self._gram, change)
+        value, scaled = known.value + change.dot(known.extra + descent) / 2, descent / self.spread
+        if not (value > 1e-3 * known.value > 0 and norm(scaled) > 1e-5 * norm(known.descent)):
+            return None
+        share = math.sqrt(value / known.value)
+        sizes = share * known.scale, share * known.slopes, known.curvatures
+        return Point(line, value, scaled, *sizes, extra=descent)
+
+    def _by_pass(self, line: Combination) -> Point:
         def work(rows: Rows, residuals: Array) -> tuple[Array, Array]:
             r = residuals / self.unit
             slope, curvature = self._derivatives(r)
             sums = np.array(
                 [rows.total(self.loss(r)), rows.total(np.abs(slope)), rows.total(curvature)]
             )
-            if is_working and rows.block.is_small:
+            if self._is_working and rows.block.is_small:
                 return sums, rows.columns.dot(rows.weighted(slope))
             return sums, totals(rows.block, self.centre, rows.weighted(slope))
 

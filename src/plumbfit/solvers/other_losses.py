@@ -15,7 +15,6 @@ from plumbfit.kernels.doubled import Array
 from plumbfit.losses import BUILT_IN, Absolute, Huber, Loss, Quantile, SmoothLoss, Squared
 from plumbfit.solvers.descent import Descent
 from plumbfit.solvers.descent_settings import GradientDescent
-from plumbfit.solvers.quantile import solve_quantile
 from plumbfit.solvers.routes import solve
 from plumbfit.solvers.smooth import HUBER_THRESHOLD, Optimum, solve_smooth
 from plumbfit.solvers.solution import Outcome, Solution, digits_of
@@ -38,6 +37,8 @@ def solve_loss(
     ):
         found = Optimum(first.residual, 0.0, 0.0 if loss == Huber() else math.nan)
     elif isinstance(loss, Quantile | Absolute):
+        from plumbfit.solvers.quantile import solve_quantile
+
         found = solve_quantile(passes, loss.tau, line)
     elif descent is None or loss == Huber():
         found = solve_smooth(passes, loss, line)

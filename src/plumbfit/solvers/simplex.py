@@ -13,10 +13,11 @@ from collections.abc import Callable
 import numpy as np
 
 from plumbfit.errors import ConvergenceError
+from plumbfit.kernels.compiled.jit import plain
+from plumbfit.kernels.compiled.vertices import FREE, descend
 from plumbfit.kernels.doubled import EPS, Array
 from plumbfit.solvers.solution import times
 
-_FREE = -1  # a place in the vertex that no row has taken yet
 _REFRESH = 64  # steps between computing the updated quantities anew
 _NOISES = (1e-7, 1e-10, 1e-13)
 _FIRST_NOISE = np.random.default_rng(0).random(2048) - 0.5
@@ -35,8 +36,8 @@ class Simplex:
     def __init__(
         self, tau: float, x: Array, y: Array, weights: Array, pull: Array, total_weight: float
     ) -> None:
-        self.tau, self.x, self.y, self.weights, self.pull = tau, x, y, weights, pull
-        self.vertex = np.full(len(x), _FREE)
+        self.tau, self.x, self.y, self.weights, self.pull = float(tau), x, y, weights, pull
+        self.vertex = np.full(len(x), FREE)
         self.theta = np.zeros(len(x))
         self.ray: Array | None = None  # a direction in which these rows set no bound
         self._slack = 16 * EPS * np.sqrt(total_weight)  # the rounding of a gradient's entries
@@ -71,8 +72,7 @@ class Simplex:
 
     def is_unique(self) -> bool:
         """If the minimum is not a single point, a slight tilt one way or the other moves it."""
-        excess, _, tolerance = self._excess()
-        if (excess < -1e4 * tolerance).all():
+        if self._steepness < -1e4:
             return True
         tilt = np.random.default_rng(1).standard_normal(len(self.x)) * 1e3 * self._slack
         for sign in (1, -1):
@@ -88,12 +88,12 @@ class Simplex:
 
     def _corner(self, values: Array) -> Array:
         """The point at which the rows of the vertex have these values. Free places stay put."""
-        wanted = np.where(self.vertex == _FREE, self.theta, values[self.vertex])
+        wanted = np.where(self.vertex == FREE, self.theta, values[self.vertex])
         theta = times(self._inverse.T, wanted)
         return theta + times(self._inverse.T, wanted - times(self._basis.T, theta))
 
     def _refresh(self) -> None:
-        held = self.vertex != _FREE
+        held = self.vertex != FREE
         self._basis = np.eye(len(self.x))
         self._basis[:, held] = self.x[:, self.vertex[held]]
         self._inverse = np.linalg.inv(self._basis)  # its rows are the edges
@@ -103,75 +103,22 @@ class Simplex:
         slopes = (self._signs / 2 + (self.tau - 0.5)) * np.abs(self._signs)
         self._descent = self.pull + times(self.x, slopes * self.weights)
 
-    def _excess(self) -> tuple[Array, Array, Array]:
-        """How fast the loss falls along each edge, in its better direction, and the doubt."""
-        gains = times(self._inverse, self._descent)
-        own = np.where(self.vertex == _FREE, 0.0, self.weights[self.vertex])
-        excess = np.maximum(gains - own * (1 - self.tau), -gains - own * self.tau)
-        forward = gains > own * (0.5 - self.tau)
-        return excess, forward, self._slack * np.sqrt(np.vecdot(self._inverse, self._inverse))
-
     def _descend(self) -> None:
         self.ray = None
         if not len(self.y):
             self.ray = self.pull + self._slack
             return
-        self._refresh()
-        since, n_free = 0, int((self.vertex == _FREE).sum())
-        for _ in range(1000 + 200 * len(self.x) + len(self.y)):
-            excess, forward, tolerance = self._excess()
-            steepness = excess / tolerance
-            if n_free:
-                steepness[self.vertex != _FREE] = -np.inf
-            place = int(steepness.argmax())
-            is_done = not n_free and steepness[place] <= 1
-            if is_done and not since:
-                return
-            if not is_done:
-                self._step(
-                    place, 1.0 if forward[place] else -1.0, excess[place] - tolerance[place] / 2
-                )
-                if self.ray is not None:
-                    return
-                since, n_free = since + 1, max(0, n_free - 1)
-            if is_done or since == _REFRESH:
-                since = 0
+        given = self.tau, self._slack, *map(plain, (self.x, self.weights))
+        scratch = np.empty((3, len(self.y))), np.empty(len(self.y), dtype=np.intp)
+        steps_left = 1000 + 200 * len(self.x) + len(self.y)
+        while steps_left > 0:
+            self._refresh()
+            state = self.vertex, self._inverse, self._residuals, self._signs, self._descent
+            n_steps, self._steepness, place, sign = descend(*given, state, *scratch, _REFRESH)
+            if sign:
                 self._refresh()
+                self.theta, self.ray = self._corner(self._target), sign * self._inverse[place]
+            if sign or not n_steps:
+                return
+            steps_left -= n_steps
         raise ConvergenceError(NO_MINIMUM)
-
-    def _step(self, place: int, sign: float, gain: float) -> None:
-        edge = sign * self._inverse[place]
-        rates = times(self.x.T, edge)
-        closing = rates * self._signs
-        ahead = (closing > 1e-11 * max(map(abs, edge.tolist()))).nonzero()[0]
-        distances = self._residuals[ahead] / rates[ahead]
-        order = distances.argsort()
-        ahead = ahead[order]
-        stop = int((closing[ahead] * self.weights[ahead]).cumsum().searchsorted(gain))
-        if stop == len(ahead):
-            self.theta, self.ray = self._corner(self._target), edge
-            return
-        entering, passed, leaving = ahead[stop], ahead[:stop], self.vertex[place]
-        self._residuals -= rates * distances[order[stop]]
-
-        middle = self.tau - 0.5
-        self._descent = self._descent - self.x[:, passed].dot(
-            self._signs[passed] * self.weights[passed]
-        )
-        self._signs[passed] *= -1
-        self._descent -= self.x[:, entering] * (
-            self.weights[entering] * (middle + self._signs[entering] / 2)
-        )
-        self._signs[entering] = 0.0
-        if leaving != _FREE:
-            self._signs[leaving] = -sign
-            self._descent += self.x[:, leaving] * (self.weights[leaving] * (middle - sign / 2))
-
-        shares = times(self._inverse, self.x[:, entering])
-        pivot = self._inverse[place] / shares[place]
-        self._inverse -= shares[:, None] * pivot
-        self._inverse[place], self._basis[:, place], self.vertex[place] = (
-            pivot,
-            self.x[:, entering],
-            entering,
-        )

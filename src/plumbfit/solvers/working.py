@@ -18,7 +18,7 @@ import numpy as np
 from plumbfit.design.problem import Problem, Result
 from plumbfit.kernels.block import SMALL_CELLS, Block, Combination, concatenate
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, nearest
-from plumbfit.kernels.moments import Recipe, moments
+from plumbfit.kernels.moments import Recipe, cross_products, moments
 from plumbfit.kernels.threads import cached_property
 from plumbfit.solvers.factor import amplification
 from plumbfit.solvers.solution import Solution, norm, unshift
@@ -181,7 +181,7 @@ class Rows:
                 np.multiply(z, 1.0 if weights is None else weights, out=right[: len(z)])
             for k, vector in enumerate(vectors, gram * len(z)):
                 right[k] = vector
-            return z.dot(right.T)
+            return cross_products(z, right)
         if weights is not None:
             weights = np.maximum(weights, _LEAST_WEIGHT)
             vectors = tuple(vector / weights for vector in vectors)

@@ -6,13 +6,8 @@ from typing import Any
 import numpy as np
 
 from plumbfit.kernels.compiled import exact
-from plumbfit.kernels.compiled.jit import helper, kernel
+from plumbfit.kernels.compiled.jit import helper, kernel, plain
 from plumbfit.kernels.doubled import Array, Doubled, Mask
-
-
-def _plain(array: Array) -> Array:
-    """Contiguous and writable, since numba compiles again for any other kind of array."""
-    return array if array.flags.carray else np.array(array, order="C")
 
 
 @helper
@@ -32,7 +27,7 @@ def _add(a: Any, a_low: Any, b: Any, b_low: Any, hi: Any, lo: Any) -> None:
 def add(a: Doubled, b: Doubled) -> Doubled:
     """The sum of two matrices, without the temporaries of `a + b`."""
     total = Doubled(np.empty(a.hi.shape), np.empty(a.hi.shape))
-    _add(*map(_plain, (a.hi, a.lo, b.hi, b.lo)), total.hi, total.lo)
+    _add(*map(plain, (a.hi, a.lo, b.hi, b.lo)), total.hi, total.lo)
     return total
 
 
@@ -52,7 +47,7 @@ def multiply(a: Doubled, b: Doubled) -> Doubled:
     if a.hi.ndim == 1:
         a = a[None, :]
     product = Doubled.zeros(len(a.hi), b.hi.shape[1])
-    _multiply(*map(_plain, (a.hi, a.lo, b.hi, b.lo)), product.hi, product.lo)
+    _multiply(*map(plain, (a.hi, a.lo, b.hi, b.lo)), product.hi, product.lo)
     return Doubled(product.hi.reshape(shape), product.lo.reshape(shape))
 
 
@@ -107,7 +102,7 @@ def inverse_cholesky(gram: Doubled, noise: Array) -> tuple[Doubled, Mask]:
     size = len(noise)
     factor, rows = Doubled.zeros(size, size), Doubled.zeros(size, size)
     kept = np.zeros(size, dtype=np.bool_)
-    _cholesky(*map(_plain, (gram.hi, gram.lo, noise)), factor.hi, factor.lo, rows.hi, rows.lo, kept)
+    _cholesky(*map(plain, (gram.hi, gram.lo, noise)), factor.hi, factor.lo, rows.hi, rows.lo, kept)
     return rows, kept
 
 

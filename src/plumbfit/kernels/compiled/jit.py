@@ -60,3 +60,8 @@ def helper(function: Callable[..., Any]) -> Any:
 def inlined(function: Callable[..., Any]) -> Any:
     """A helper that is called for every row, where passing its arrays would cost the most."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def plain(array: Any) -> Any:
+    """Contiguous and writable, since numba compiles again for any other kind of array."""
+    return array if array.flags.carray else array.copy()
