@@ -17,14 +17,14 @@ from plumbfit.design.screening import complete_rows
 from plumbfit.errors import DataError, SolverError
 from plumbfit.kernels.doubled import Indices
 from plumbfit.results.fit import Fit
-from plumbfit.results.fit_arrays import TOO_FEW, Estimates
+from plumbfit.results.fit_arrays import TOO_FEW, FitArrays
 from plumbfit.sources.base import Batch, Categories, MemorySource, Role, Source
 from plumbfit.sources.collecting import crossed, numbered, rows_by_label, some_rows, stacked
 
 
 @dataclass(slots=True)
 class Each:
-    estimates: Estimates
+    estimates: FitArrays
     fits: dict[Hashable, Fit]  # by label
     errors: dict[Hashable, str]
 
@@ -45,7 +45,7 @@ def fit_each(problem: Problem, plan: Plan, by: Sequence[str], labels: Sequence[H
                 errors[label] = str(error)
 
     in_order = [fits.get(label) for label in labels]
-    found = Estimates.of(in_order, n_coef)
+    found = FitArrays.of(in_order, n_coef)
     for k, fit in enumerate(in_order):
         if fit is None:
             found.nobs[k] = nobs[k]

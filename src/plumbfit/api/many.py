@@ -19,7 +19,7 @@ from plumbfit.errors import ArgumentTypeError, DataError, OptionError, listing, 
 from plumbfit.kernels.doubled import Indices
 from plumbfit.kernels.moments import Recipe
 from plumbfit.results import summary
-from plumbfit.results.fit_arrays import OUT_OF_RANGE, Estimates
+from plumbfit.results.fit_arrays import OUT_OF_RANGE, FitArrays
 from plumbfit.results.fits import Heading
 from plumbfit.results.grouped import GroupFits, GroupModels, Rows, WindowFits, label_array
 from plumbfit.solvers import many
@@ -60,7 +60,7 @@ def fit_groups(formula: str, data: Any, by: str | Sequence[str], **options: Any)
     return GroupFits(heading, estimates, keys, labels, models)
 
 
-_Fitted = tuple[Groups, Estimates, GroupModels, Dropped]
+_Fitted = tuple[Groups, FitArrays, GroupModels, Dropped]
 
 
 def _is_plain(plan: Plan, design: FormulaDesign) -> bool:
@@ -71,7 +71,7 @@ def _is_plain(plan: Plan, design: FormulaDesign) -> bool:
 def _all_at_once(problem: Problem, plan: Plan, by: list[str]) -> _Fitted:
     groups, found, dropped = many.solve_groups(problem, by)
     _check_groups(plan, by, len(groups.labels), groups.unlabelled)
-    estimates = Estimates.of_solutions(found)
+    estimates = FitArrays.of_solutions(found)
     _require_rows(problem, estimates.nobs, dropped)
     models = GroupModels(problem.design, found, {}, {})
     # These need units of their own, or a pass over residuals that cancelled in the sums.

@@ -68,6 +68,10 @@ class Layout:
         return [*levels[: self._references[name]], *levels[self._references[name] + 1 :]]
 
     def _add(self, number: int, piece: Piece) -> None:
+        if len(piece) == 1 and self._suffixes.get(name := piece[0][0], ()) is None:  # one column
+            self.groups.append(Group(1 + len(self.keys), ((name, 0),), ()))
+            self.keys.append((number, (0,)))
+            return
         options = [self._options(*part) for part in piece]
         factors, numeric, stride = [], [], 1
         for (name, reduced), choices in zip(piece, options, strict=True):

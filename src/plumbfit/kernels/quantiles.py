@@ -68,7 +68,8 @@ def _thinned(values: Array, weights: Array | None, size: int) -> tuple[Array, Ar
     values, below = _sorted(values, weights)
     if len(values) <= size:
         return values, np.diff(below, prepend=0.0), 0.0
-    picks = np.unique(np.searchsorted(below, np.linspace(0, below[-1], size)))
+    picks = np.searchsorted(below, np.linspace(0, below[-1], size))
+    picks = picks[np.append(True, picks[1:] > picks[:-1])]
     return values[picks], np.diff(below[picks], prepend=0.0), below[-1] / (size - 1)
 
 

@@ -19,7 +19,7 @@ OK, TOO_FEW, COLLINEAR, NO_DF, OUT_OF_RANGE, FAILED = range(len(STATUSES))
 
 
 @dataclass(slots=True)
-class Estimates:
+class FitArrays:
     """One entry, or one row, for each fit."""
 
     coef: Array
@@ -32,12 +32,12 @@ class Estimates:
     df_inference: Array | None = None  # if not the residual degrees of freedom
 
     @staticmethod
-    def of_solutions(found: Solutions) -> Estimates:
+    def of_solutions(found: Solutions) -> FitArrays:
         coef, stderr = found.by_coefficient(0), found.by_coefficient(1)
-        return Estimates(coef, stderr, found.r2, found.sigma, found.nobs, found.rank)
+        return FitArrays(coef, stderr, found.r2, found.sigma, found.nobs, found.rank)
 
     @staticmethod
-    def of(fits: Sequence[Fit | None], n_coef: int) -> Estimates:
+    def of(fits: Sequence[Fit | None], n_coef: int) -> FitArrays:
         """None stands for a fit that failed."""
 
         def gather(name: str, *shape: int) -> Array:
@@ -45,7 +45,7 @@ class Estimates:
             values = [absent if fit is None else getattr(fit, name) for fit in fits]
             return np.array(values, dtype=np.float64).reshape(len(fits), *shape)
 
-        return Estimates(
+        return FitArrays(
             gather("coef", n_coef),
             gather("stderr", n_coef),
             gather("r2"),
@@ -64,14 +64,14 @@ class Estimates:
             self.codes = np.select(faults, [TOO_FEW, OUT_OF_RANGE, COLLINEAR, NO_DF], OK)
         return self.codes
 
-    def with_some(self, numbers: Indices, others: Estimates) -> Estimates:
+    def with_some(self, numbers: Indices, others: FitArrays) -> FitArrays:
         """A copy in which these fits are replaced by others that have classical errors."""
         self.status()
         columns = {}
         for name in (field.name for field in fields(self) if field.name != "df_inference"):
             columns[name] = getattr(self, name).copy()
             columns[name][numbers] = getattr(others, name)
-        return Estimates(**columns)
+        return FitArrays(**columns)
 
 
 def _status(fit: Fit | None) -> int:

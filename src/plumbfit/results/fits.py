@@ -19,7 +19,7 @@ from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.kernels.threads import cached_property
 from plumbfit.results import prediction, summary
 from plumbfit.results.fit import Fit
-from plumbfit.results.fit_arrays import STATUSES, TOO_FEW, Estimates
+from plumbfit.results.fit_arrays import STATUSES, TOO_FEW, FitArrays
 from plumbfit.results.tables import distinct, keyed_table
 from plumbfit.sources.arrays import joined
 from plumbfit.sources.base import Batch
@@ -61,10 +61,10 @@ class Fits(ABC):
 
     _noun = "fit"
     _heading: Heading
-    _estimates: Estimates
+    _estimates: FitArrays
     _keys: Mapping[str, Any]
 
-    def __init__(self, heading: Heading, estimates: Estimates, keys: Mapping[str, Any]) -> None:
+    def __init__(self, heading: Heading, estimates: FitArrays, keys: Mapping[str, Any]) -> None:
         vars(self).update(_heading=heading, _estimates=estimates, _keys=keys)
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
@@ -218,7 +218,7 @@ class ResponseFits(Fits):
         keys = {"response": np.array([fit.response for fit in fits], dtype=object)}
         dropped = first.dropped if all(fit.dropped == first.dropped for fit in fits) else {}
         title, pandas = summary.method_name(first._record), first._record.settings.pandas
-        estimates = Estimates.of(fits, len(first.names))
+        estimates = FitArrays.of(fits, len(first.names))
         super().__init__(Heading(f"{title}: y on X", first.names, dropped, pandas), estimates, keys)
         vars(self).update(_fits=tuple(fits))
 

@@ -17,7 +17,7 @@ from plumbfit.kernels.doubled import Array, Indices
 from plumbfit.kernels.threads import cached_property
 from plumbfit.results import prediction
 from plumbfit.results.fit import Fit
-from plumbfit.results.fit_arrays import Estimates
+from plumbfit.results.fit_arrays import FitArrays
 from plumbfit.results.fits import Fits, Heading, frozen
 from plumbfit.results.tables import row_table
 from plumbfit.sources.arrays import joined
@@ -60,7 +60,7 @@ class GroupFits(Fits):
     def __init__(
         self,
         heading: Heading,
-        estimates: Estimates,
+        estimates: FitArrays,
         keys: Mapping[str, Any],
         groups: Sequence[Hashable],
         models: GroupModels,
@@ -151,7 +151,7 @@ class WindowFits(Fits):
     _rows: Rows
 
     def __init__(self, heading: Heading, rows: Rows, design: Design, found: Solutions) -> None:
-        super().__init__(heading, Estimates.of_solutions(found), rows.keys)
+        super().__init__(heading, FitArrays.of_solutions(found), rows.keys)
         vars(self).update(_design=design, _models=found, _rows=rows)
 
     @property

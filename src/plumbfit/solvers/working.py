@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.design.problem import Problem, Result
+from plumbfit.design.screening import NOTHING
 from plumbfit.kernels.block import SMALL_CELLS, Block, Combination, concatenate
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, nearest
 from plumbfit.kernels.moments import Recipe, cross_products, moments
@@ -247,12 +248,19 @@ class Passes:
         n_rows = problem.source.n_rows
         if n_rows is not None and n_rows * problem.design.width <= SMALL_CELLS:
             (batch,) = problem.source.batches(problem.design.width)
-            passes._held = passes._usable(solution.residual, batch)[0]
+            is_whole = problem.survey is not None and problem.survey.dropped is NOTHING
+            if is_whole and not problem.is_weighted:
+                passes._held = passes._rows(solution.residual, batch)
+            else:
+                passes._held = passes._usable(solution.residual, batch)[0]
         return passes
 
-    def _usable(self, line: Combination, batch: Batch) -> tuple[Rows, Array]:
+    def _rows(self, line: Combination, batch: Batch) -> Rows:
         block = self.problem.block(batch, line.exact or self.coordinates.whitens)
-        rows = Rows(self.coordinates, block, None, None, batch)
+        return Rows(self.coordinates, block, None, None, batch)
+
+    def _usable(self, line: Combination, batch: Batch) -> tuple[Rows, Array]:
+        block = (rows := self._rows(line, batch)).block
         residuals, counts = rows.residuals(line), self.problem.side(batch, Role.FREQUENCY)
         if block.weights is not None or not math.isfinite(np.einsum("i->", residuals)):
             usable = block.usable(residuals[None])

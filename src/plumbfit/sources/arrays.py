@@ -179,7 +179,7 @@ def _read_frame(
         if matrix is not None:
             return {_WHOLE: matrix}, names, len(matrix)
     is_all_polars = names == table.names and library_of(table.data) == "polars"
-    columns = table.data.get_columns() if is_all_polars else map(table.column, names)
+    columns = table.data.get_columns() if is_all_polars else map(table.cells, names)
     parts: dict[Hashable, Any] = {
         (Role.X, j): read_numbers(column, f"Column {quoted(name)} of X", table.index)
         for j, (name, column) in enumerate(zip(names, columns, strict=True))

@@ -46,7 +46,7 @@ def stacked(batches: Sequence[Batch]) -> MemorySource:
         number = bisect.bisect_right(starts, row) - 1
         return finders[number](row - starts[number])
 
-    columns = {key: _joined([b.columns[key] for b in batches]) for key in batches[0].columns}
+    columns = {key: joined_column([b.columns[key] for b in batches]) for key in batches[0].columns}
     return MemorySource(columns, starts[-1], locate)
 
 
@@ -56,13 +56,21 @@ def some_rows(batch: Batch, rows: Indices) -> MemorySource:
     return MemorySource(columns, len(rows), lambda row: place(int(rows[row])))
 
 
-def _joined(parts: list[Any]) -> Any:
+def joined_column(parts: list[Any]) -> Any:
+    """Labels keep the user's order for as long as each part only adds to those before it."""
     if not isinstance(parts[0], Categories):
         return np.concatenate(parts)
     known: dict[Hashable, int] = {}
     codes = [numbered(part, lambda label: known.setdefault(label, len(known))) for part in parts]
-    is_ordered = all(part.ordered and part.labels == parts[0].labels for part in parts)
-    return Categories(np.concatenate(codes), list(known), is_ordered)
+    labels: list[Any] = list(known)
+    is_ordered = bool(labels) and all(
+        part.ordered and list(part.labels) == labels[: len(part.labels)]
+        for part in parts
+        if part.labels
+    )
+    if {type(label) for part in parts for label in part.labels} == {int, float}:
+        labels = list(map(float, labels))
+    return Categories(np.concatenate(codes), labels, is_ordered)
 
 
 def numbered(column: Categories, number_of: Callable[[Any], int]) -> Indices:

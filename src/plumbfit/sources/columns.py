@@ -292,6 +292,8 @@ def _from_polars(series: Any, what: str, as_labels: bool) -> Any:
 def _codes(series: Any) -> Any:
     import polars as pl
 
+    if not series.null_count():
+        return series.to_physical().to_numpy().astype(np.int32)
     return series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
 
@@ -312,7 +314,7 @@ def _from_text(series: Any) -> Categories:
         numbers = [distinct.setdefault(cell, len(distinct) - 1) for cell in series.to_list()]
         return Categories(np.array(numbers, dtype=np.int32), list(distinct)[1:])
     series = series.cast(pl.String)
-    labels = series.drop_nulls().unique(maintain_order=True)
+    labels = (series.drop_nulls() if series.null_count() else series).unique(maintain_order=True)
     return Categories(_codes(series.cast(pl.Enum(labels))), labels.to_list())
 
 

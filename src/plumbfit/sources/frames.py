@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.errors import DataError, count, quoted
+from plumbfit.kernels.threads import cached_property
 from plumbfit.sources.base import MemorySource, Table, Want, by_position, describe
 from plumbfit.sources.columns import library_of, plain_floats
 from plumbfit.sources.options import DEFAULTS, ReadOptions
@@ -66,6 +67,17 @@ class FrameTable(Table):
         is_one_row = isinstance(values, str) or not hasattr(values, "__len__")
         return [values] if is_one_row else values
 
+    def cells(self, name: Hashable) -> Any:
+        """As `column`, but maybe without an index: a pandas series takes 10 µs to make."""
+        stored = self.index is not None and getattr(self.data, "_get_column_array", None)
+        if stored and type(values := stored(self._places[name])) is np.ndarray:
+            return values if values.dtype.kind in "fiub" else self.column(name)
+        return self.column(name)
+
+    @cached_property
+    def _places(self) -> dict[Hashable, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
     def length(self, columns: Mapping[Any, Any]) -> int:
         if not columns:
             return len(self.column(self.names[0])) if self.names else 0
@@ -79,7 +91,7 @@ class FrameTable(Table):
         return n_rows
 
     def select(self, wants: Mapping[Any, Want], extra: Mapping[Hashable, Any]) -> MemorySource:
-        raw = {name: self.column(self.find(name)) for name in wants}
+        raw = {name: self.cells(self.find(name)) for name in wants}
         index = self.index
         if self._is_mapping:
             index = check_aligned({f"data[{name!r}]": values for name, values in raw.items()})

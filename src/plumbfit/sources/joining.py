@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
-from plumbfit.sources.base import Batch, Categories
+from plumbfit.sources.base import Batch
+from plumbfit.sources.collecting import joined_column
 
 
 def in_runs(batches: Iterable[Batch], least_rows: int) -> Iterator[Batch]:
@@ -29,22 +27,7 @@ def _joined(run: Sequence[Batch]) -> Batch:
         return run[0]
     starts, locators = [batch.rows.start for batch in run], [batch.locate for batch in run]
     return Batch(
-        {key: _column([batch.columns[key] for batch in run]) for key in run[0].columns},
+        {key: joined_column([batch.columns[key] for batch in run]) for key in run[0].columns},
         range(starts[0], run[-1].rows.stop),
         lambda row: locators[bisect.bisect_right(starts, row) - 1](row),
     )
-
-
-def _column(parts: list[Any]) -> Any:
-    if not isinstance(parts[0], Categories):
-        return np.concatenate(parts)
-    known: dict[Hashable, int] = {}
-    codes, ordered = [], True
-    for part in parts:
-        numbers = [known.setdefault(label, len(known)) for label in part.labels]
-        ordered &= not numbers or (part.ordered and numbers == list(range(len(numbers))))
-        codes.append(np.array([*numbers, -1], dtype=np.int32)[part.codes])
-    labels: list[Any] = list(known)
-    if {type(label) for part in parts for label in part.labels} == {int, float}:
-        labels = list(map(float, labels))
-    return Categories(np.concatenate(codes), labels, ordered and bool(labels))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +14,14 @@ from plumbfit.kernels.block import Combination, Precision
 from plumbfit.kernels.doubled import EPS, Array, Doubled, Indices, nearest
 from plumbfit.kernels.moments import Recipe
 from plumbfit.kernels.threads import ordered_map
-from plumbfit.solvers.absorbed.projection import TOLERANCE, Projection
+from plumbfit.solvers.absorbed.projection import TOLERANCE, Projected, Projection
 from plumbfit.solvers.absorbed.rows import PanelRows
 from plumbfit.solvers.factor import exact_factor
 from plumbfit.solvers.least_squares import least_squares
 from plumbfit.solvers.solution import Dependence, Extent, Solution, digits_of, dot
 from plumbfit.solvers.units import in_safe_units
+
+_LEAST_THREADED = 30_000  # rows
 
 
 class Within:
@@ -34,9 +38,10 @@ class Within:
         rows = self.rows = PanelRows(problem)
         projection = self.projection = Projection(rows.panel)
         shift = rows.shift[1:].tolist()
-        columns = range(len(shift))
-        self.projected = list(
-            ordered_map(lambda j: projection.apply(rows.columns[j], shift[j]), columns, len(shift))
+        is_short = len(rows.columns[0]) < _LEAST_THREADED
+        each: Any = map if is_short else partial(ordered_map, ahead=len(shift))
+        self.projected: list[Projected] = list(
+            each(lambda j: projection.apply(rows.columns[j], shift[j]), range(len(shift)))
         )
         self._fit()
 

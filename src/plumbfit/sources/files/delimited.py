@@ -10,7 +10,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, islice, zip_longest
 from typing import Any
 
 from plumbfit.errors import DataError, count, quoted
@@ -71,7 +71,7 @@ class DelimitedTable(StreamTable):
         # The first pass takes these, since a table lives on for as long as one of its batches.
         self._begun: Iterator[Text] | None = chain(handed_over([opening]), texts)
         self._first_rows = found.rows
-        self._starts_plain: dict[int, bool] = {}
+        self._starts_plain: list[bool] = []
 
     def check_unchanged(self) -> None:
         if self.file.has_changed():
@@ -119,9 +119,9 @@ class DelimitedTable(StreamTable):
 
     def _floats(self, places: Mapping[str, int], readers: Mapping[str, ColumnReader]) -> set[int]:
         """The columns that are likely to hold nothing but plain numbers."""
-        for j in set(places.values()).difference(self._starts_plain):
-            cells = [row[j] for row in self._first_rows if j < len(row)]
-            self._starts_plain[j] = numerals.is_plain(cells)
+        if not self._starts_plain:
+            columns = zip_longest([""] * len(self.names), *self._first_rows, fillvalue="")
+            self._starts_plain = list(map(numerals.is_plain, columns))
         return {
             j for name, j in places.items() if self._starts_plain[j] and readers[name].takes_floats
         }
