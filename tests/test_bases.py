@@ -9,9 +9,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import g, i, y, z
+from scipy import interpolate
 
 import plumbfit
 from plumbfit import DataError, FormulaError
+from plumbfit.design.bases import BSpline, NaturalSpline
 from plumbfit.kernels.quantiles import added, quantiles
 
 X = np.array([1, 2, 2.5, 4, 4, 7, 8.5, 9, 12, 13, 17, 20])
@@ -123,6 +125,23 @@ def test_expressions_have_their_usual_values(expression, expected):
 @pytest.mark.parametrize("term", ["bs(x, df=5)", "ns(x, df=3)", "poly(x, 3)"])
 def test_bases_do_not_depend_on_units(term, unit):
     assert_allclose(basis(term, X * unit, NEW * unit), FROM_R[term], atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_splines_are_those_of_scipy_even_on_repeated_knots(seed):
+    rng = np.random.default_rng(seed)
+    state = [-4.0, *np.sort(rng.integers(-3, 4, seed % 8)).tolist(), 4.0]
+    x, degree = np.r_[rng.uniform(-6, 6, 600), state, np.nan], 1 + seed % 5
+
+    def theirs(degree):
+        knots = np.pad(state, degree, mode="edge")
+        return interpolate.BSpline(knots, np.eye(len(knots) - degree - 1)[:, 1:], degree)
+
+    assert_allclose(BSpline(degree=degree).columns(x, state), theirs(degree)(x).T, 1e-13, 1e-15)
+    cubic, inside = theirs(3), x.clip(-4, 4)
+    straight = cubic(inside) + (x - inside)[:, None] * cubic(inside, nu=1)
+    mixing = np.linalg.qr(cubic([-4, 4], nu=2).T, mode="complete")[0][:, 2:]
+    assert_allclose(NaturalSpline().columns(x, state), (straight @ mixing).T, 1e-13, 1e-14)
 
 
 def test_integers_do_not_overflow():

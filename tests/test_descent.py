@@ -132,6 +132,25 @@ def test_the_history_is_in_the_users_units(loss):
     assert_allclose(fit.history.weights[-1], fit.coef, rtol=1e-13)
 
 
+@pytest.mark.parametrize("noise", [1.0, 1e-6])
+@pytest.mark.parametrize("rate", [None, 0.1])
+@pytest.mark.parametrize("n", [50, 50_000])
+def test_each_step_on_squares_has_the_loss_of_its_own_residuals(n, rate, noise):
+    rng = np.random.default_rng(n)
+    columns = rng.standard_normal((n, 4)) + rng.standard_normal((n, 1)) + [0, 3, -2, 5]
+    response = 2 + columns @ [1, -2, 0.5, 3] + noise * rng.standard_normal(n)
+    weights = rng.uniform(0.5, 2, n)
+    fit = plumbfit.fit(
+        columns, response, weights=weights, solver=GradientDescent(learning_rate=rate)
+    )
+    some = slice(None, None, 1 + len(fit.history.loss) // 40)
+    residuals = response - fit.history.weights[some] @ with_ones(columns).T
+    assert_allclose(fit.history.loss[some], residuals**2 @ weights, rtol=1e-10 + 1e-14 / noise)
+    roots = np.sqrt(weights)
+    expected = np.linalg.lstsq(with_ones(columns) * roots[:, None], response * roots)[0]
+    assert_allclose(fit.coef, expected, rtol=1e-9)
+
+
 def test_it_admits_the_digits_that_a_flat_loss_costs():
     X, y = rows_of("rare levels", 300)
     fit = plumbfit.fit(X, y, loss=Power(4), solver=GradientDescent())

@@ -21,7 +21,7 @@ from plumbfit.solvers.least_squares import least_squares
 from plumbfit.solvers.solution import Dependence, Extent, Solution, digits_of, dot
 from plumbfit.solvers.units import in_safe_units
 
-_LEAST_THREADED = 30_000  # rows
+_LEAST_THREADED = 4000  # rows
 
 
 class Within:
