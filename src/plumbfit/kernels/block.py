@@ -187,7 +187,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         first,
         sparse=sparse,
         n_rows=sum(block.n_rows for block in blocks),
-        dense=[np.hstack([block.dense_columns()[1:] for block in blocks]).T],
+        dense=[join(same) for same in zip(*(block.dense for block in blocks), strict=True)],
         weights=join([block.weights for block in blocks]),
         lows=[(j, join([b.lows[i][1] for b in blocks])) for i, (j, _) in enumerate(first.lows)],
         coded=[

@@ -103,12 +103,13 @@ def squared_lengths(block: Block, shift: Array, root: Array) -> Array:
     from plumbfit.kernels.compiled import leverage
 
     layout = _Layout(block.without_response() if block.width > len(shift) else block, False)
-    padded, result = np.pad(root, [(0, -len(root) % 4), (0, 0)]), np.empty(block.n_rows)
+    padded, result = np.zeros((len(root) + -len(root) % 4, len(shift))), np.empty(block.n_rows)
+    padded[: len(root)] = root
     if block.coded:
         padded[:, 0] -= padded @ _coded_part(shift, layout)
     leverage.squared_lengths(
         layout.parts, layout.work, layout.ahead, layout.at, layout.values, shift.copy(),
-        np.ascontiguousarray(padded), result,
+        padded, result,
     )  # fmt: skip
     return result
 
