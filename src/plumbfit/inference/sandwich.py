@@ -14,7 +14,7 @@ from plumbfit.errors import DataError
 from plumbfit.inference.clusters import cluster_meat
 from plumbfit.inference.covariance import Covariance
 from plumbfit.kernels.block import SMALL_CELLS, Combination
-from plumbfit.kernels.doubled import Array
+from plumbfit.kernels.doubled import EPS, Array
 from plumbfit.kernels.memory import check_memory
 from plumbfit.kernels.moments import own_products
 from plumbfit.losses import Absolute, Huber, Loss, Power, Quantile, Squared
@@ -77,10 +77,13 @@ def _quantile_equations(
     from plumbfit.solvers.quantile import solve_quantile
 
     at, width = passes.coordinates, bandwidth(tau, nobs)
-    lower, upper = (solve_quantile(passes, tau + side * width, line).line for side in (-1, 1))
+    sides = [solve_quantile(passes, tau + side * width, line) for side in (-1, 1)]
+    lower, upper = (side.line for side in sides)
     apart = Combination(lower.shift, lower.coef - upper.coef, lower.exact)
     apart.coef[:1] = apart.coef[:1] + (upper.shift[-1] - lower.shift[-1])
-    rounding = 16 * resolution(at, line)
+    rounding = max(
+        16 * resolution(at, line), 64 * EPS * at.peak(line), *(side.tie for side in sides)
+    )
     unit = max(at.size(apart), rounding)
     guard = 1e-8 * unit + rounding
 

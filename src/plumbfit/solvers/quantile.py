@@ -20,7 +20,7 @@ from plumbfit.losses import Huber
 from plumbfit.solvers.medians import median_size
 from plumbfit.solvers.newton import Objective, minimise, resolution
 from plumbfit.solvers.simplex import NO_MINIMUM, Simplex
-from plumbfit.solvers.smooth import Optimum, change_threshold, subsample
+from plumbfit.solvers.smooth import Optimum, change_threshold, subsample, zero_line
 from plumbfit.solvers.solution import times
 from plumbfit.solvers.working import Passes, Rows
 
@@ -54,21 +54,24 @@ def solve_quantile(passes: Passes, tau: float, line: Combination) -> Optimum:
     at, wanted, width = passes.coordinates, _enough(passes), passes.band
     if passes.n_rows <= 4 * wanted:
         width, n_near = math.inf, 0
-    elif 0 < width < math.inf and (found := _from_nearby(passes, tau, line, width)):
-        line, n_near = found
+    elif 0 < width < math.inf and (near := _from_nearby(passes, tau, line, width)):
+        line, n_near = near
     else:
         sample = subsample(passes, line)
-        width = median_size(sample or passes, line)
+        width = passes.above_ties or median_size(sample or passes, line)
         if sample is not None:
             some = max(_enough(sample), sample.n_rows // 8)
             line, width, _ = _approach(sample, tau, line, width, some)
+            width = sample.above_ties or width
         line, width, n_near = _approach(passes, tau, line, width, wanted)
     share = min(1.0, 2 * wanted / max(n_near, 1))
     for _ in range(_MOST_ROUNDS):
-        line, is_unique = _exact(_Band(passes, tau, line, width), share)
-        if is_unique is not None:
+        found = _exact(_Band(passes, tau, line, width), share)
+        if isinstance(found, Optimum):
             passes.band = passes.band or width * (share == 1)
-            return Optimum(line, 4 * EPS * at.size(line) * at.rank, is_unique=is_unique)
+            return found
+        # The plane y = 0 has no rounding, so that no approach to it would ever be near enough.
+        line = zero_line(found) if at.rounding(found) < 1e-12 * at.rounding(line) else found
     raise ConvergenceError(NO_MINIMUM)
 
 
@@ -99,13 +102,16 @@ def _approach(
         return 1e4 * resolution(at, line)
 
     objective = _rounded(passes, tau, max(width, floor(), 1e-290))
-    earlier, narrowest = math.inf, objective.unit * 1e-20
+    earlier, narrowest, last_gain = math.inf, objective.unit * 1e-20, 0.0
     while True:
         found = minimise(objective, line, _CLOSE, 15)
         line, n_near = objective.moved(found.point, found.step), found.point.extra
         if n_near <= 1.5 * wanted or objective.unit <= max(2 * floor(), narrowest):
+            passes.above_ties = last_gain if n_near > 1.5 * wanted else 0.0
             return line, objective.unit, n_near
-        ratio = 1 / 32 if n_near > 0.7 * earlier else max(wanted / n_near, 1 / 16)
+        ratio = 1 / 32
+        if n_near <= 0.7 * earlier:
+            ratio, last_gain = max(wanted / n_near, 1 / 16), objective.unit
         line = change_threshold(objective, found, max(objective.unit * ratio, floor()))
         earlier = n_near
 
@@ -193,14 +199,17 @@ class _Band:
         return _Held.joined(parts) if parts else None
 
 
-def _exact(band: _Band, share: float) -> tuple[Combination, bool | None]:
-    """The vertex, and whether it is the only minimum: None if it is just a better start."""
+def _exact(band: _Band, share: float) -> Optimum | Combination:
+    """The vertex, or else a better start."""
     at = band.passes.coordinates
     pull, held = band.split(share)
     simplex = Simplex(band.tau, held.x, held.residuals, held.weights, pull, band.passes.n_rows)
     kept, rounding = held.numbers, at.rounding(band.line)
     if band.width < math.inf:
         rounding = min(rounding, resolution(at, band.line) + 64 * EPS * band.width)
+
+    # Ties can make the band far narrower than the gap to the next row.
+    beyond = max(1e30 * band.width, min(1e6 * at.response_range, 1e290))
 
     def line_at(theta: Array) -> Combination:
         return at.moved(band.line, times(at.whitener.T, theta))
@@ -211,16 +220,18 @@ def _exact(band: _Band, share: float) -> tuple[Combination, bool | None]:
 
     for _ in range(_MOST_ROUNDS):
         if not simplex.solve(rounding, is_far):
-            return line_at(simplex.theta), None
+            return line_at(simplex.theta)
         theta = simplex.theta
         if simplex.ray is not None:
-            theta = theta + simplex.ray * (1e30 * band.width / np.abs(simplex.ray).max())
+            theta = theta + simplex.ray * (beyond / np.abs(simplex.ray).max())
         found = line_at(theta)
         wrong = band.misplaced(found, kept) if band.width < math.inf else None
         if wrong is None:
             if simplex.ray is not None:
                 break
-            return found, simplex.is_unique()
+            tie = 16 * resolution(at, band.line) + 1e-10 * math.hypot(*theta.tolist())
+            error = 4 * EPS * at.size(found) * at.rank
+            return Optimum(found, error, is_unique=simplex.is_unique(), tie=tie)
         kept, pull = np.append(kept, wrong.numbers), simplex.pull - wrong.x @ wrong.slopes
         simplex.extend(wrong.x, wrong.residuals, wrong.weights, pull)
     raise ConvergenceError(NO_MINIMUM)

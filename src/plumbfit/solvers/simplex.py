@@ -8,6 +8,7 @@ frees one of them and follows that edge past any number of rows, to the lowest p
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -20,6 +21,7 @@ from plumbfit.solvers.solution import times
 
 _REFRESH = 64  # steps between computing the updated quantities anew
 _NOISES = (1e-7, 1e-10, 1e-13)
+_LEAST_NOISE = 1e-11  # beside the coefficients, below which the steps could go round in circles
 _FIRST_NOISE = np.random.default_rng(0).random(2048) - 0.5
 NO_MINIMUM = "The quantile fit did not reach its minimum. Remove terms that nearly repeat others."
 
@@ -28,6 +30,10 @@ def _noise(size: int) -> Array:
     if size <= len(_FIRST_NOISE):  # starting a generator takes as long as a step
         return _FIRST_NOISE[:size]
     return np.random.default_rng(0).random(size) - 0.5
+
+
+def _size(theta: Array) -> float:
+    return math.hypot(*theta.tolist())
 
 
 class Simplex:
@@ -49,26 +55,31 @@ class Simplex:
     def solve(self, rounding: float, is_far: Callable[[Array], bool]) -> bool:
         """Sets `theta`, or `ray`. Residuals within `rounding` count as zero.
 
-        Gives False, and stops early, at a `theta` that `is_far` says is too large to get exactly.
+        Gives False at a `theta` that is too large to get exactly, which `is_far` may also say.
         """
         sizes = np.abs(self.y - times(self.x.T, self.theta))
         sizes = np.sort(sizes[sizes > rounding])
         usual = sizes[len(sizes) // 2] if len(sizes) else 1e9 * rounding
-        noise = _noise(len(self.y))
         for share in _NOISES:
-            self._target = self.y + noise * (share * usual)
+            self._perturb(share * usual)
             self._descend()
             if self.ray is not None:
-                break
+                return True
             self.theta = self._corner(self.y)
             if is_far(self.theta):
                 return False
             residuals = self.y - times(self.x.T, self.theta)
             wrong = np.flatnonzero(residuals * self._signs < -rounding)
+            if not len(wrong):
+                return True
             reach = 1 + np.abs(self._inverse @ self.x[:, wrong]).sum(axis=0)
-            if (np.abs(residuals[wrong]) <= reach * (rounding + 4 * EPS * usual)).all():
-                break
-        return True
+            allowed = reach * (rounding + 4 * EPS * (usual + _size(self.theta)))
+            if (np.abs(residuals[wrong]) <= allowed).all():
+                return True
+        return self._amplitude <= share * usual
+
+    def _perturb(self, amplitude: float) -> None:
+        self._amplitude, self._target = amplitude, self.y + _noise(len(self.y)) * amplitude
 
     def is_unique(self) -> bool:
         """If the minimum is not a single point, a slight tilt one way or the other moves it."""
@@ -97,7 +108,11 @@ class Simplex:
         self._basis = np.eye(len(self.x))
         self._basis[:, held] = self.x[:, self.vertex[held]]
         self._inverse = np.linalg.inv(self._basis)  # its rows are the edges
-        self._residuals = self._target - times(self.x.T, self._corner(self._target))
+        corner = self._corner(self._target)
+        if self._amplitude < _LEAST_NOISE * _size(corner):  # ties would be broken by rounding
+            self._perturb(4 * _LEAST_NOISE * _size(corner))
+            corner = self._corner(self._target)
+        self._residuals = self._target - times(self.x.T, corner)
         self._signs = np.where(self._residuals < 0, -1.0, 1.0)
         self._signs[self.vertex[held]] = 0.0
         slopes = (self._signs / 2 + (self.tau - 0.5)) * np.abs(self._signs)

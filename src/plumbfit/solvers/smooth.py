@@ -33,6 +33,7 @@ class Optimum:
     scale: float = math.nan  # Huber's, where it was estimated
     is_unique: bool = True
     usual: float = 0.0  # a residual's size, to judge the error by where the coefficients are 0
+    tie: float = 0.0  # of a vertex: residuals up to this size may be only its rounding
 
 
 def subsample(passes: Passes, line: Combination) -> Passes | None:
@@ -180,7 +181,7 @@ def _with_scale(
                 return Optimum(_through(passes, plane), 0.0, 0.0)
             # The plane y = 0 has no rounding, so that no approach to it would pass that test.
             if scale < EPS * first_scale and at.rounding(plane) < rounding / 100:
-                zero = _zero_line(plane)
+                zero = zero_line(plane)
                 if not median_size(passes, zero):
                     return Optimum(zero, 0.0, 0.0)
         following = min(
@@ -196,7 +197,7 @@ def _with_scale(
     )
 
 
-def _zero_line(like: Combination) -> Combination:
+def zero_line(like: Combination) -> Combination:
     coef = np.append(np.zeros(len(like.shift) - 1), 1.0)
     return Combination(np.append(like.shift[:-1], 0.0), Doubled.of(coef), like.exact)
 

@@ -34,7 +34,7 @@ _LEAST_WEIGHT = 1e-100  # lets a row of weight 0 still add to the other columns'
 class Coordinates:
     def __init__(self, solution: Solution) -> None:
         assert solution.root is not None
-        extent = solution.extent
+        extent = self._extent = solution.extent
         self.shift, self.total_weight = solution.residual.shift[:-1], extent.total_weight
         self.mean_weight = extent.total_weight / extent.n_rows
         self.spreads = extent.lengths[:-1] / math.sqrt(extent.total_weight)
@@ -104,6 +104,17 @@ class Coordinates:
     def size(self, line: Combination) -> float:
         """The usual size of the terms that make up a fitted value."""
         return float(np.abs(line.coef.hi[:-1]).dot(self.spreads))
+
+    def peak(self, line: Combination) -> float:
+        """The largest of those terms in any row, such as that of a rare level."""
+        low, high = (
+            ends[:-1] - self.shift for ends in (self._extent.minimum, self._extent.maximum)
+        )
+        return float(np.abs(line.coef.hi[:-1] * np.maximum(-low, high)).max())
+
+    @property
+    def response_range(self) -> float:
+        return self._extent.maximum.item(-1) - self._extent.minimum.item(-1)
 
     def rounding(self, line: Combination) -> float:
         """Residuals up to this size may be only the rounding of the data or of their sum."""
@@ -232,6 +243,7 @@ class Passes:
 
     fold: Any = None  # a `folding.Fold` of the rows that are not held
     band = 0.0  # the size of residual within which a quantile fit found enough rows
+    above_ties = 0.0  # if ties made those too many: the last size at which it shed some
 
     def __init__(
         self, problem: Problem, coordinates: Coordinates, n_rows: int, held: Rows | None = None
