@@ -87,7 +87,9 @@ class Surface(ABC):
                 share = low[1] / (low[1] - high[1]) if -math.inf < high[1] < low[1] else 0.0
                 most = 0.9 if low[0] == 0 else 0.5 + 0.4 * share
                 if rose and not low[0] and left < 0:  # where the tangents meet, as at a corner
-                    share = min(share, ((start.value - point.value) / (initial * t) - left) / (1 - left))
+                    share = min(
+                        share, ((start.value - point.value) / (initial * t) - left) / (1 - left)
+                    )
                 t = low[0] + width * min(max(share, 0.1), most)
         return best
 

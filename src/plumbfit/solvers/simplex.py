@@ -125,15 +125,16 @@ class Simplex:
             return
         given = self.tau, self._slack, *map(plain, (self.x, self.weights))
         scratch = np.empty((3, len(self.y))), np.empty(len(self.y), dtype=np.intp)
-        steps_left = 1000 + 200 * len(self.x) + len(self.y)
+        steps_left, was_at_end = 1000 + 200 * len(self.x) + len(self.y), False
         while steps_left > 0:
             self._refresh()
             state = self.vertex, self._inverse, self._residuals, self._signs, self._descent
             n_steps, self._steepness, place, sign = descend(*given, state, *scratch, _REFRESH)
             if sign:
-                self._refresh()
                 self.theta, self.ray = self._corner(self._target), sign * self._inverse[place]
-            if sign or not n_steps:
+            if not n_steps:
                 return
-            steps_left -= n_steps
+            if was_at_end:  # and that was not the minimum after all: rounding has decided a tie
+                self._perturb(8 * self._amplitude)
+            steps_left, was_at_end = steps_left - n_steps, self._steepness <= 1
         raise ConvergenceError(NO_MINIMUM)

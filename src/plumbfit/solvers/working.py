@@ -242,8 +242,7 @@ class Passes:
     """Passes over a problem's usable rows, or over some that are held in memory."""
 
     fold: Any = None  # a `folding.Fold` of the rows that are not held
-    band = 0.0  # the size of residual within which a quantile fit found enough rows
-    above_ties = 0.0  # if ties made those too many: the last size at which it shed some
+    widths: Any = None  # the `quantile.Widths` that a fit to these rows has found
 
     def __init__(
         self, problem: Problem, coordinates: Coordinates, n_rows: int, held: Rows | None = None

@@ -93,7 +93,7 @@ def descend(
     """Take up to `most` steps, and keep `state` up to date. `work` and `rows` are scratch space.
 
     Gives their count, the steepness left, and the place and direction of an edge without an end.
-    That direction is 0 if there is none.
+    That direction is 0 if there is none. Only a count of 0 is final: else renew `state`.
     """
     vertex, inverse, residuals, signs, pull = state
     rates, distances, costs = work[0], work[1], work[2]
@@ -111,8 +111,11 @@ def descend(
         for i in range(len(rates)):
             closing = rates[i] * signs[i]
             rows[n], distances[n], costs[n] = i, residuals[i] / rates[i], closing * weights[i]
-            n += np.uintp(closing > 1e-11 * largest)
+            n += np.uintp(closing > 1e-10 * largest)
         stop = _passed(rows[:n], distances, costs, gain)
+        is_doubtful = stop == n or abs(rates[rows[stop]]) < 1e-5 * largest
+        if is_doubtful and n_steps:  # it may be only the rounding of the earlier steps
+            return n_steps, steepness, place, 0.0
         if stop == n:
             return n_steps, steepness, place, sign
         entering, distance = rows[stop], distances[stop]
