@@ -45,6 +45,14 @@ def test_help_shows_an_example(run, command):
     assert ".csv" in out
 
 
+@pytest.mark.parametrize("name", ["--json", "-", ""])
+@pytest.mark.parametrize("flag", ["--save", "--report"])
+def test_an_option_is_not_taken_for_the_name_of_a_file(run, flag, name):
+    code, _, error = run("fit", "train.csv", "y ~ x", flag, name)
+    assert code and f"{flag} needs the name of a file" in error
+    assert sorted(os.listdir()) == ["model.json", "train.csv"]
+
+
 def test_the_version_is_the_librarys(run):
     assert run("--version") == (0, f"plumbfit {plumbfit.__version__}\n", "")
 

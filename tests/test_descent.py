@@ -120,6 +120,32 @@ def test_a_learning_rate_gives_the_textbook_iteration(columns, momentum, batch_s
     assert np.isnan(fit.stderr).all()
 
 
+@pytest.mark.parametrize("loss", [plumbfit.Squared(), Huber(1)], ids=name)
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("n", [30, 3000, 60_000])
+def test_standardised_steps_are_the_textbook_ones_at_any_size(n, is_weighted, loss):
+    rng = np.random.default_rng(n)
+    x, level = rng.exponential(3, n), np.arange(n) % 3
+    response = 5 + 2 * x + level + rng.standard_normal(n)
+    shares = rng.uniform(0.5, 2, n) if is_weighted else np.ones(n)
+    shares /= shares.sum()
+    columns = np.column_stack([x, level == 1, level == 2])
+    means = shares @ columns
+    spreads = np.sqrt(shares @ (columns - means) ** 2)
+    A, coef = with_ones((columns - means) / spreads), np.array([shares @ response, 0, 0, 0])
+    for _ in range(5):
+        coef += 0.05 * (shares * loss.slope(response - A @ coef)) @ A
+    fit = plumbfit.fit(
+        "y ~ x + C(level)",
+        {"y": response, "x": x, "level": level},
+        weights=shares if is_weighted else None,
+        loss=loss,
+        solver=GradientDescent(learning_rate=0.05, steps=5),
+    )
+    slopes = coef[1:] / spreads
+    assert_allclose(fit.coef, [coef[0] - means @ slopes, *slopes], rtol=1e-10)
+
+
 @pytest.mark.parametrize("loss", LOSSES, ids=name)
 def test_the_history_is_in_the_users_units(loss):
     fit = plumbfit.fit(X, y2, weights=w, loss=loss, solver=GradientDescent(steps=3))

@@ -300,3 +300,19 @@ def test_whatever_the_csv_module_writes_is_read_back(saved, seed):
     names = rng.sample("xyz", rng.randint(1, 3))
     found = cells(saved(random_text(rng, ["xyz", *rows])), names, delimiter=",")
     assert found == [[row["xyz".index(name)] for row in rows] for name in names]
+
+
+@pytest.mark.parametrize("n_rows", [5, 20_000])
+def test_nan_is_no_gap_once_the_usual_marks_are_replaced(tmp_path, n_rows):
+    path = tmp_path / "a.csv"
+    path.write_text("y,x\n" + "".join(f"{k % 7},{k}\n" for k in range(n_rows)) + "2,NaN\n")
+    assert plumbfit.fit("y ~ x", path).nobs == n_rows
+    with pytest.raises(plumbfit.DataError, match=f"'NaN' in line {n_rows + 2:,}"):
+        plumbfit.fit("y ~ x", path, na_values=[""])
+
+
+def test_row_names_without_a_heading_are_explained(tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text('"y" "x"\n"1" 1 1\n"2" 2 3\n"3" 4 4\n')
+    with pytest.raises(plumbfit.DataError, match=r"row\.names=FALSE"):
+        plumbfit.fit("y ~ x", path)

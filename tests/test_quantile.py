@@ -165,6 +165,45 @@ def test_each_level_of_a_factor_gets_its_own_quantile(n):
     assert_allclose(fit.objective, best, rtol=1e-12)
 
 
+def test_a_median_of_zero_is_exactly_zero():
+    fit = plumbfit.fit([0, 0, 1, 0, 1, 1], [0, 7, 7, 0, 0, 0], loss="absolute")
+    assert fit.coef.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_tied_responses_beside_rare_levels_reach_the_minimum(seed):
+    rng = np.random.default_rng(seed)
+    n, tau = [12, 50, 100, 500, 3000][seed % 5], rng.choice([0.5, 0.5, 0.25, 0.9])
+    x = rng.permutation(n) % 4 * 1.0 if seed % 2 else rng.standard_normal(n)
+    level = np.minimum(rng.geometric(0.45, n), n // 4)
+    amounts = np.where(rng.random(n) < 0.7, 0, rng.lognormal(size=n))
+    y = [amounts, np.ceil(amounts), rng.integers(1, 6, n) * 1.0][seed % 3]
+    fit = plumbfit.fit("y ~ x + C(level)", {"y": y, "x": x, "level": level}, loss=Quantile(tau))
+    A = np.column_stack([x, level[:, None] == np.unique(level)])
+    assert_allclose(fit.objective, least_loss(A, y, tau, np.ones(n)), rtol=1e-9, atol=1e-12)
+    assert not (fit.stderr < 1e-9).any() or not y.any()
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "HAC", "lags": 2}, {"cluster": "z"}], ids=str)
+@pytest.mark.parametrize("seed", range(8))
+def test_ratings_with_one_median_throughout_have_no_standard_errors(seed, options):
+    rng = np.random.default_rng(seed)
+    data = {name: rng.integers(1, 6, 6000) for name in "xyz"}
+    fit = plumbfit.fit("y ~ x + z", data, loss="absolute", **options)
+    assert_allclose(fit.coef, [3, 0, 0], atol=1e-14)
+    assert np.isnan(fit.pvalues).all()
+    assert "no-stderr" in codes(fit)
+
+
+def test_a_level_of_two_rows_does_not_derail_the_simplex_method():
+    rng = np.random.default_rng(4)
+    level, x = np.minimum(rng.geometric(0.45, 20_000), 30), rng.standard_normal(20_000)
+    y = x + level + rng.standard_t(3, 20_000)
+    fit = plumbfit.fit("y ~ x + C(level)", {"y": y, "x": x, "level": level}, loss="absolute")
+    A = with_ones(np.column_stack([x, level[:, None] == np.unique(level)[1:]]))
+    assert_allclose(fit.objective, 2 * least_loss(A, y, 0.5, np.ones(len(y))), rtol=1e-12)
+
+
 @pytest.mark.parametrize("unit", [1e-200, 0.1, 1e200])
 @pytest.mark.parametrize("offset", [0, 1e3, 1e9])
 @pytest.mark.parametrize("kind", ["discrete", "mostly exact"])

@@ -16,6 +16,18 @@ def option(flag: str, metavar: str, text: str, kind: type = str, **settings: Any
     return Option([flag], metavar=metavar, help=text, type=kind, **settings)
 
 
+def output_file(flag: str, text: str) -> Option:
+    def check(_context: object, _option: object, path: str | None) -> str | None:
+        if path is not None and path[:1] in ("", "-"):  # most often the next option
+            raise OptionError(
+                f"{flag} needs the name of a file, not {quoted(path)}. "
+                "Put ./ before a name that starts with a dash."
+            )
+        return path
+
+    return option(flag, "FILE", text, callback=check)
+
+
 def switch(flags: str, text: str) -> Option:
     return Option([flags], is_flag=True, default=None, help=text)
 

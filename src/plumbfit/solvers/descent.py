@@ -24,7 +24,10 @@ _Sweep = tuple[Array, Array, np.random.Generator]  # the change so far, the velo
 
 
 class Descent(Surface):
-    """The variables are the coefficients of (column - centre) / spread, by position."""
+    """The variables are the coefficients of (column - centre - mean) / spread, by position.
+
+    Lines go by `centre`, which is what the least squares pass took off, and only near the mean.
+    """
 
     def __init__(
         self, passes: Passes, loss: SmoothLoss, settings: GradientDescent, first: Solution
@@ -38,7 +41,10 @@ class Descent(Surface):
             self.centre = first.residual.shift
             self.active = np.bincount(at.kept, minlength=len(at.shift)) > 0
             self.spread = np.where(self.active, at.spreads, 1.0)
+        self.mean = np.zeros(len(at.shift))
         self.start = Combination(self.centre, Doubled.of(np.append(0 * self.spread, 1.0)))
+        if settings.standardize and not self.first:
+            self._centre_exactly()
         self.unit = 1.0  # a learning rate, like the user's own loss, is tied to the units of y
         if settings.learning_rate is None and isinstance(loss, Power | Squared | Huber):
             self.unit = largest_residual(passes, self.start) or 1.0
@@ -53,6 +59,19 @@ class Descent(Surface):
             self._gram = passes.sum(
                 self.start, lambda rows, _: rows.products(rows.weights, gram=True)
             )
+
+    def _centre_exactly(self) -> None:
+        def work(rows: Rows, r: Array) -> Array:
+            weights = rows.weighted(np.ones(len(r)))
+            return np.append(totals(rows.block, self.centre, weights), rows.total(r))
+
+        sums = self.passes.sum(self.start, work)
+        means = sums / sums[0]
+        self.mean[1:], self.start.coef.hi[0] = (means[:-1] * self.active)[1:], -means[-1]
+        self.spread *= np.sqrt(np.maximum(1 - (self.mean / self.spread) ** 2, 1e-12))
+
+    def _in_variables(self, descent: Array) -> Array:
+        return (descent - self.mean * descent.item(0)) * self.active / self.spread
 
     def at(self, line: Combination) -> Point:
         """As `Objective.at`, in this class's variables."""
@@ -71,7 +90,8 @@ class Descent(Surface):
         change[0] -= line.shift[-1] - known.line.shift[-1]
         change /= self.unit
         descent = known.extra + 2 * times(self._gram, change)
-        value, scaled = known.value + change.dot(known.extra + descent) / 2, descent / self.spread
+        value = known.value + change.dot(known.extra + descent) / 2
+        scaled = self._in_variables(descent)
         if not (value > 1e-3 * known.value > 0 and norm(scaled) > 1e-5 * norm(known.descent)):
             return None
         share = math.sqrt(value / known.value)
@@ -91,7 +111,7 @@ class Descent(Surface):
 
         (value, slopes, curvatures), descent = self.passes.sum(line, work)
         scale = self.unit * slopes / curvatures if curvatures > 0 else math.inf
-        scaled = descent * self.active / self.spread
+        scaled = self._in_variables(descent)
         return Point(line, value, scaled, scale, slopes, curvatures, extra=descent)
 
     def _derivatives(self, r: Array) -> tuple[Array, Array]:
@@ -101,7 +121,9 @@ class Descent(Surface):
 
     def moved(self, point: Point, step: Array) -> Combination:
         coef, shift = point.line.coef.hi.copy(), point.line.shift.copy()
-        coef[:-1] -= step * self.unit / self.spread
+        change = step * self.unit / self.spread
+        change[0] -= change.dot(self.mean)
+        coef[:-1] -= change
         if self.settings.standardize and not self.first:
             # A wild response leaves the mean far from the fit, which would cost the others digits.
             shift[-1] -= coef[0]
@@ -243,7 +265,7 @@ class Descent(Surface):
 
     def _variables(self, block: Block) -> Array:
         factors = self.active / self.spread
-        return (block.columns()[:-1] - self.centre[:-1, None]) * factors[:, None]
+        return (block.shifted(self.centre[:-1]) - self.mean[:, None]) * factors[:, None]
 
     def _in_batches(self, point: Point) -> Iterator[Point]:
         """Without a learning rate, each update is corrected by the last full gradient (SVRG).
@@ -255,7 +277,8 @@ class Descent(Surface):
         rng, velocity = np.random.default_rng(settings.seed), 0 * point.descent
         corrects, rate = settings.learning_rate is None, self._rate(size)
         if corrects:
-            usual = norm(self.active * (self.passes.coordinates.spreads / self.spread)) ** 2
+            spreads = self.spread if settings.standardize else self.passes.coordinates.spreads
+            usual = norm(self.active * (spreads / self.spread)) ** 2
             rate = (
                 (1 - momentum) * n / (2 * max(point.curvatures, n * 1e-3) * usual * (1 + size / 4))
             )

@@ -98,8 +98,8 @@ class ColumnReader:
 
     @property
     def takes_floats(self) -> bool:
-        """Whether a cell such as 1.234 may be read as Python would."""
-        return self.kind in (None, "numbers") and self.mark in ("", ".")
+        """Whether a cell such as 1.234 or NaN may be read as Python would."""
+        return self.kind in (None, "numbers") and self.mark in ("", ".") and "NaN" in self._marks
 
     def begin_file(self, typed: bool, decimal_hint: str) -> None:
         """Each file has a decimal mark of its own. One that leaves it open follows the last."""
@@ -132,6 +132,8 @@ class ColumnReader:
         numbers = numerals.read_plain(cells, self.mark)
         if numbers is None or numbers.null_count() == len(numbers):
             return None
+        if "NaN" not in self._marks:
+            numbers = numbers.fill_nan(None)
         others = cells.filter(numbers.is_null()).drop_nulls().unique()
         return numbers if all(self._is_gap(cell.strip()) for cell in others) else None
 

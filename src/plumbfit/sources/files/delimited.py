@@ -157,6 +157,8 @@ class DelimitedTable(StreamTable):
         (line, cells), width = row, len(self.names)
         if any(cells[width:]):
             remedy = "Quote cells that hold the delimiter, or give every column a name."
+            if len(cells) == width + 1 and cells[0] == "1":
+                remedy += " In R, write the table with row.names=FALSE."
         elif len(cells) < width and self.delimiter.startswith(" "):
             remedy = "Write NA for a missing value."
         else:
