@@ -89,6 +89,16 @@ def test_hubers_scale_may_collapse_to_zero(n, every):
     assert "zero-scale" in codes(fit)
 
 
+@pytest.mark.parametrize("unit", [1, 0.1, 3e7])
+def test_a_scale_that_creeps_to_zero_gets_there(unit):
+    X = [[3, 1, 1], [0, 2, 0], [2, 2, 1], [1, 1, 1], [3, 1, 1]]
+    response = np.array([5, 3, 4, 5, 3]) * unit
+    fit = plumbfit.fit(X, response, weights=[1, 3, 3, 1, 2], loss="huber")
+    assert_allclose(fit.predict(X)[1:4], response[1:4], rtol=1e-13)
+    assert fit.scale == 0
+    assert "zero-scale" in codes(fit)
+
+
 @pytest.mark.parametrize("unit", [1, 1e90])
 def test_a_power_fit_survives_the_overflow_of_its_objective(unit):
     fit = plumbfit.fit(i, unit * y, loss=Power(4))

@@ -164,6 +164,9 @@ def _with_scale(
         gap, rounding = median / MAD_OF_GAUSSIAN - scale, at.rounding(found.point.line)
         noise = 0.0 if found.point.line.exact else 16 * math.ulp(at.size(found.point.line))
         if max(abs(gap), found.error) <= tolerance * scale + noise and scale > rounding:
+            # A scale that is on its way to 0 also ends in steps that rounding hides.
+            if scale < 1e4 * noise and (exact := _on_plane(objective, found)):
+                return exact
             return Optimum(
                 finish(objective, found), found.error + abs(gap), scale + gap, usual=scale
             )
@@ -175,10 +178,9 @@ def _with_scale(
             rate = (gap - earlier[1]) / (scale - earlier[0])
             following = scale - gap / rate if rate < 0 else scale + 4 * gap
         if following <= 1e-6 * scale or scale <= rounding:
-            # The median is in proportion to the scale: most rows lie on one plane.
-            plane = change_threshold(Objective(passes, UNIT_HUBER, objective.unit), found, 0.0)
-            if median_size(passes, plane) <= 4 * at.rounding(plane):
-                return Optimum(_through(passes, plane), 0.0, 0.0)
+            if exact := _on_plane(objective, found):
+                return exact
+            plane = _at_zero(objective, found)
             # The plane y = 0 has no rounding, so that no approach to it would pass that test.
             if scale < EPS * first_scale and at.rounding(plane) < rounding / 100:
                 zero = zero_line(plane)
@@ -195,6 +197,18 @@ def _with_scale(
         "The scale for Huber's loss did not settle. Give the threshold yourself, as in "
         'loss=Huber(delta=1), or use loss="absolute".'
     )
+
+
+def _at_zero(objective: Objective, found: Minimum) -> Combination:
+    return change_threshold(Objective(objective.passes, UNIT_HUBER, objective.unit), found, 0.0)
+
+
+def _on_plane(objective: Objective, found: Minimum) -> Optimum | None:
+    """If most rows lie on one plane, the median is in proportion to the scale, which is then 0."""
+    passes, plane = objective.passes, _at_zero(objective, found)
+    if median_size(passes, plane) > 4 * passes.coordinates.rounding(plane):
+        return None
+    return Optimum(_through(passes, plane), 0.0, 0.0)
 
 
 def zero_line(like: Combination) -> Combination:
