@@ -91,10 +91,10 @@ def test_hubers_scale_may_collapse_to_zero(n, every):
 
 @pytest.mark.parametrize("unit", [1, 0.1, 3e7])
 def test_a_scale_that_creeps_to_zero_gets_there(unit):
-    X = [[3, 1, 1], [0, 2, 0], [2, 2, 1], [1, 1, 1], [3, 1, 1]]
-    response = np.array([5, 3, 4, 5, 3]) * unit
-    fit = plumbfit.fit(X, response, weights=[1, 3, 3, 1, 2], loss="huber")
-    assert_allclose(fit.predict(X)[1:4], response[1:4], rtol=1e-13)
+    data = {"x": [3, 0, 2, 1, 3], "z": [1, 2, 2, 1, 1], "g": list("babbb")}
+    data["y"] = np.array([5, 3, 4, 5, 3]) * unit
+    fit = plumbfit.fit("y ~ x + z + g", data, weights=[1, 3, 3, 1, 2], loss="huber")
+    assert_allclose(fit.predict(data)[1:4], data["y"][1:4], rtol=1e-13)
     assert fit.scale == 0
     assert "zero-scale" in codes(fit)
 

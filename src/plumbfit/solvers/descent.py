@@ -178,7 +178,8 @@ class Descent(Surface):
 
     def _has_converged(self, point: Point) -> bool:
         at, coef = self.passes.coordinates, np.abs(point.line.coef.hi[:-1])
-        size = coef[1:].dot(at.spreads[1:]) + self._usual(point)
+        spreads = self.spread if self.settings.standardize else at.spreads
+        size = coef[1:].dot(spreads[1:]) + self._usual(point)
         # No step can get under the rounding of the terms in a residual.
         rounding = 8 * EPS * coef.dot(at.spreads + np.abs(at.shift - self.centre[:-1]))
         return bool(self._distance(point) <= self.settings.tolerance * size + rounding)
