@@ -205,3 +205,14 @@ def test_pinv_of_nothing_and_of_bad_values():
     assert plumbfit.pinv(np.empty((0, 3))).shape == (3, 0)
     with pytest.raises(plumbfit.DataError, match="row 1, column 0"):
         plumbfit.pinv([[1.0], [np.nan]])
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e-9, 1e-12, 1e-15])
+@pytest.mark.parametrize("seed", range(10))
+def test_a_wide_fit_determines_its_own_rows_in_any_units(seed, unit):
+    rng = np.random.default_rng(seed)
+    n = 2 + seed % 3
+    columns = rng.standard_normal((n, n + 1)) * np.where(np.arange(n + 1) < n - 1, 1, unit)
+    response = rng.standard_normal(n)
+    fit = plumbfit.fit(columns, response)
+    assert_allclose(fit.predict(columns), response, rtol=1e-9)  # and with no warning

@@ -77,6 +77,8 @@ def by_rows(whole: Whole) -> Answer | None:
     misses = start @ whole.x
     misses[0] -= whole.y
     found = start - shortest(misses)
+    if whole.lengths.max() > 1e3 * whole.lengths.min():  # long columns get tiny, rounded entries
+        found[1:] -= shortest(found[1:] @ whole.x)
     rank, everything = len(gram) - whole.intercept, np.arange(len(whole.x))
     return Answer(found[0], rank, 0.0, condition, null=found[1:], undetermined=everything)
 
