@@ -208,11 +208,19 @@ def test_pinv_of_nothing_and_of_bad_values():
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e-9, 1e-12, 1e-15])
-@pytest.mark.parametrize("seed", range(10))
-def test_a_wide_fit_determines_its_own_rows_in_any_units(seed, unit):
+@pytest.mark.parametrize("extra", [1, 1600])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_wide_fit_determines_its_own_rows_in_any_units(seed, extra, unit):
     rng = np.random.default_rng(seed)
     n = 2 + seed % 3
-    columns = rng.standard_normal((n, n + 1)) * np.where(np.arange(n + 1) < n - 1, 1, unit)
+    columns = rng.standard_normal((n, n + extra)) * np.where(np.arange(n + extra) < n - 1, 1, unit)
     response = rng.standard_normal(n)
     fit = plumbfit.fit(columns, response)
     assert_allclose(fit.predict(columns), response, rtol=1e-9)  # and with no warning
+
+
+def test_a_wide_fit_has_errors_for_the_slopes_that_it_determines():
+    columns = np.array([[0, 0, 0, 0], [2, 0, 0, 0], [0, 1, 2, 3]])
+    fit = plumbfit.fit(columns, [1, 5, 4], sigma=0.5)
+    assert_allclose(fit.coef[:2], [1, 2])
+    assert_allclose(fit.stderr, [0.5, 0.5 * 2**0.5 / 2, np.nan, np.nan, np.nan])

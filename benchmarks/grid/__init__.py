@@ -22,7 +22,7 @@ from grid import report
 from grid.data import COMMAND, Table
 from grid.features import FEATURES
 
-SEED = int(os.environ.get("PLUMBFIT_BENCH_SEED", 2027))
+SEED = int(os.environ.get("PLUMBFIT_BENCH_SEED", 8017))
 SIZES = [int(size) for size in os.environ.get("PLUMBFIT_BENCH_SIZES", "100 10000 1000000").split()]
 _SECONDS = 0.06  # on repeats of one cell
 _SLOW = 0.4  # a peer that takes longer is timed once, and each conversion apart

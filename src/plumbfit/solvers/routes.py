@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from plumbfit.design.problem import Problem
 from plumbfit.errors import SolverError
 from plumbfit.kernels.block import Precision
@@ -109,6 +111,14 @@ def _wide(problem: Problem, collinear: str) -> Solution:
         return least_squares(problem, collinear)
     rows = Whole(problem)
     answer = None if collinear == "drop" else by_rows(rows)
+    # A slope that no null vector moves is determined after all, and may have a standard error.
+    if (
+        has_moments
+        and answer
+        and answer.null is not None
+        and np.abs(answer.null).max(axis=0).min() < 1e-8
+    ):
+        answer = None
     solution = None if answer is None else rows.solution(answer)
     if has_moments and (solution is None or solution.digits < -math.log10(TOLERANCE)):
         return least_squares(problem, collinear)
