@@ -242,7 +242,7 @@ class Passes:
     """Passes over a problem's usable rows, or over some that are held in memory."""
 
     fold: Any = None  # a `folding.Fold` of the rows that are not held
-    widths: Any = None  # the `quantile.Widths` that a fit to these rows has found
+    widths: Any = None  # the `rounded.Widths` that a fit to these rows has found
 
     def __init__(
         self, problem: Problem, coordinates: Coordinates, n_rows: int, held: Rows | None = None
