@@ -53,6 +53,14 @@ def test_an_option_is_not_taken_for_the_name_of_a_file(run, flag, name):
     assert sorted(os.listdir()) == ["model.json", "train.csv"]
 
 
+def test_an_option_is_not_taken_for_the_output_of_predict(run):
+    code, _, error = run("predict", "model.json", "train.csv", "-o", "--intervals")
+    assert code and "--output needs the name of a file" in error
+    assert sorted(os.listdir()) == ["model.json", "train.csv"]
+    plain = run("predict", "model.json", "train.csv")
+    assert run("predict", "model.json", "train.csv", "-o", "-") == plain
+
+
 def test_the_version_is_the_librarys(run):
     assert run("--version") == (0, f"plumbfit {plumbfit.__version__}\n", "")
 

@@ -35,8 +35,8 @@ _IN_JSON_OF_GROUPS = (
 
 
 _OPTIONS = [
-    options.output_file("--save", "Write the model, for predict."),
-    options.output_file("--report", "Write a web page with findings and plots."),
+    options.output_file(["--save"], "Write the model, for predict."),
+    options.output_file(["--report"], "Write a web page with findings and plots."),
     options.option("--by", "COLUMN", "Fit each group by itself; may be repeated.", multiple=True),
     options.JSON,
     options.LEVEL,

@@ -16,16 +16,18 @@ def option(flag: str, metavar: str, text: str, kind: type = str, **settings: Any
     return Option([flag], metavar=metavar, help=text, type=kind, **settings)
 
 
-def output_file(flag: str, text: str) -> Option:
+def output_file(flags: list[str], text: str, allowed: str | None = None) -> Option:
+    """`allowed` is a name that may start with a dash all the same."""
+
     def check(_context: object, _option: object, path: str | None) -> str | None:
-        if path is not None and path[:1] in ("", "-"):  # most often the next option
+        if path is not None and path != allowed and path[:1] in ("", "-"):  # often the next option
             raise OptionError(
-                f"{flag} needs the name of a file, not {quoted(path)}. "
+                f"{flags[0]} needs the name of a file, not {quoted(path)}. "
                 "Put ./ before a name that starts with a dash."
             )
         return path
 
-    return option(flag, "FILE", text, callback=check)
+    return Option(flags, metavar="FILE", help=text, callback=check)
 
 
 def switch(flags: str, text: str) -> Option:

@@ -18,10 +18,10 @@ Examples:
 
 
 _OPTIONS = [
-    click.Option(
+    options.output_file(
         ["--output", "-o", "out"],
-        metavar="FILE",
-        help="A .csv, .tsv, .csv.gz or .parquet file. Default: CSV on standard output.",
+        "A .csv, .tsv, .csv.gz or .parquet file. Default: CSV on standard output.",
+        allowed="-",
     ),
     options.switch("--intervals", "Add standard errors, intervals and `extrapolated`."),
     options.LEVEL,
