@@ -68,6 +68,13 @@ def test_a_draw_agrees_with_its_answer_or_is_refused_for_a_reason(seed, tmp_path
     verdict(draw, tmp_path)
 
 
+@pytest.mark.parametrize("seed", [12807, 16832])
+def test_descent_does_not_stop_early_on_sparse_columns_with_offsets(seed, tmp_path):
+    draw = draw_from(seed)
+    assert draw.source == "csc" and isinstance(draw.options["solver"], plumbfit.GradientDescent)
+    assert verdict(draw, tmp_path) == "agreed"
+
+
 def with_factor(n, n_levels):
     rng = np.random.default_rng(0)
     data = {"g": np.arange(n) % n_levels, "x": rng.normal(5, 1, n), "y": rng.standard_normal(n)}
