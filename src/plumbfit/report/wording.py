@@ -12,7 +12,7 @@ from plumbfit.design.formula_design import FormulaDesign
 from plumbfit.design.problem import WEIGHING
 from plumbfit.inference.covariance import KINDS
 from plumbfit.results.fit import Fit
-from plumbfit.sources.base import Role
+from plumbfit.sources.base import CLUSTERS, Role
 from plumbfit.sources.files.listing import is_path_list
 
 _MOST_TERMS = 16
@@ -80,7 +80,7 @@ def _keywords(fit: Fit) -> dict[str, str]:
         # Without this, a dot in the formula would take the column of folds for a term.
         found |= {fit.penalty.path.parameter: "'cv'", "folds": side(Role.FOLD)}
     if Role.CLUSTER.value in sides:
-        roles = [role for role in (Role.CLUSTER, Role.SECOND_CLUSTER) if role.value in sides]
+        roles = [role for role in CLUSTERS if role.value in sides]
         found["cluster"] = f"[{', '.join(map(side, roles))}]" if roles[1:] else side(roles[0])
     elif fit.cov_type in KINDS and fit.penalty is None:
         found["cov"] = repr(fit.cov_type)

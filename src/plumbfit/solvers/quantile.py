@@ -19,7 +19,7 @@ from plumbfit.kernels.doubled import EPS, Array, Indices, Mask
 from plumbfit.solvers.medians import median_size
 from plumbfit.solvers.newton import resolution
 from plumbfit.solvers.rounded import Widths, approach, enough, from_nearby
-from plumbfit.solvers.simplex import NO_MINIMUM, Simplex
+from plumbfit.solvers.simplex import NO_MINIMUM, Simplex, length
 from plumbfit.solvers.smooth import Optimum, subsample, zero_line
 from plumbfit.solvers.solution import times
 from plumbfit.solvers.working import Passes, Rows
@@ -172,7 +172,7 @@ def _exact(band: _Band, share: float) -> Optimum | Combination:
         if wrong is None:
             if simplex.ray is not None:
                 break
-            tie = 16 * resolution(at, band.line) + 1e-10 * math.hypot(*theta.tolist())
+            tie = 16 * resolution(at, band.line) + 1e-10 * length(theta)
             error = 4 * EPS * at.size(found) * at.rank
             return Optimum(found, error, is_unique=simplex.is_unique(), tie=tie)
         kept, pull = np.append(kept, wrong.numbers), simplex.pull - wrong.x @ wrong.slopes

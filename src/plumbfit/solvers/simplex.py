@@ -32,7 +32,8 @@ def _noise(size: int) -> Array:
     return np.random.default_rng(0).random(size) - 0.5
 
 
-def _size(theta: Array) -> float:
+def length(theta: Array) -> float:
+    """Unlike `norm`, this never overflows."""
     return math.hypot(*theta.tolist())
 
 
@@ -73,7 +74,7 @@ class Simplex:
             if not len(wrong):
                 return True
             reach = 1 + np.abs(self._inverse @ self.x[:, wrong]).sum(axis=0)
-            allowed = reach * (rounding + 4 * EPS * (usual + _size(self.theta)))
+            allowed = reach * (rounding + 4 * EPS * (usual + length(self.theta)))
             if (np.abs(residuals[wrong]) <= allowed).all():
                 return True
         return self._amplitude <= share * usual
@@ -109,8 +110,8 @@ class Simplex:
         self._basis[:, held] = self.x[:, self.vertex[held]]
         self._inverse = np.linalg.inv(self._basis)  # its rows are the edges
         corner = self._corner(self._target)
-        if self._amplitude < _LEAST_NOISE * _size(corner):  # ties would be broken by rounding
-            self._perturb(4 * _LEAST_NOISE * _size(corner))
+        if self._amplitude < _LEAST_NOISE * length(corner):  # ties would be broken by rounding
+            self._perturb(4 * _LEAST_NOISE * length(corner))
             corner = self._corner(self._target)
         self._residuals = self._target - times(self.x.T, corner)
         self._signs = np.where(self._residuals < 0, -1.0, 1.0)

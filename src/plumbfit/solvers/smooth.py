@@ -165,7 +165,7 @@ def _with_scale(
         noise = 0.0 if found.point.line.exact else 16 * math.ulp(at.size(found.point.line))
         if max(abs(gap), found.error) <= tolerance * scale + noise and scale > rounding:
             # A scale that is on its way to 0 also ends in steps that rounding hides.
-            if scale < 1e4 * noise and (exact := _on_plane(objective, found)):
+            if scale < 1e4 * noise and (exact := _on_plane(passes, _at_zero(objective, found))):
                 return exact
             return Optimum(
                 finish(objective, found), found.error + abs(gap), scale + gap, usual=scale
@@ -178,9 +178,9 @@ def _with_scale(
             rate = (gap - earlier[1]) / (scale - earlier[0])
             following = scale - gap / rate if rate < 0 else scale + 4 * gap
         if following <= 1e-6 * scale or scale <= rounding:
-            if exact := _on_plane(objective, found):
-                return exact
             plane = _at_zero(objective, found)
+            if exact := _on_plane(passes, plane):
+                return exact
             # The plane y = 0 has no rounding, so that no approach to it would pass that test.
             if scale < EPS * first_scale and at.rounding(plane) < rounding / 100:
                 zero = zero_line(plane)
@@ -203,9 +203,8 @@ def _at_zero(objective: Objective, found: Minimum) -> Combination:
     return change_threshold(Objective(objective.passes, UNIT_HUBER, objective.unit), found, 0.0)
 
 
-def _on_plane(objective: Objective, found: Minimum) -> Optimum | None:
+def _on_plane(passes: Passes, plane: Combination) -> Optimum | None:
     """If most rows lie on one plane, the median is in proportion to the scale, which is then 0."""
-    passes, plane = objective.passes, _at_zero(objective, found)
     if median_size(passes, plane) > 4 * passes.coordinates.rounding(plane):
         return None
     return Optimum(_through(passes, plane), 0.0, 0.0)

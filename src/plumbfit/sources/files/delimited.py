@@ -127,13 +127,10 @@ class DelimitedTable(StreamTable):
         }
 
     def _check_end(self, end: bytes) -> None:
-        tail = end.decode(errors="ignore")
-        if not any(
-            map(
-                end.translate(None, b"0123456789.-").lower().decode("latin-1").__contains__, _TOTALS
-            )
-        ):
+        letters = end.translate(None, b"0123456789.-").lower().decode("latin-1")
+        if not any(word in letters for word in _TOTALS):
             return
+        tail = end.decode(errors="ignore")
         with contextlib.suppress(csv.Error):  # the tail may start inside a quoted cell
             rows = [cells for _, cells in header.split_rows(tail.splitlines(), self.delimiter)]
             refuse_totals(rows, self.title)
